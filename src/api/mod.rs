@@ -1,0 +1,69 @@
+//! The kinds that edgepod defines, the Gateway API kinds that it reads, and the names it answers to.
+
+pub mod cloudflared;
+pub mod condition;
+pub mod dns_record;
+pub mod edge_pod;
+pub mod gateway;
+pub mod gateway_config;
+pub mod names;
+pub mod tunnel;
+
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube::CustomResourceExt;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+
+/// Every CRD of the group, as the chart installs them.
+pub fn crds() -> Vec<CustomResourceDefinition> {
+    vec![
+        cloudflared::Cloudflared::crd(),
+        gateway_config::CloudflareGatewayConfig::crd(),
+        tunnel::CloudflareTunnel::crd(),
+        dns_record::DnsRecord::crd(),
+        edge_pod::EdgePod::crd(),
+    ]
+}
+
+/// An object in the same namespace.
+#[derive(Clone, Debug, Default, PartialEq, Hash, Serialize, Deserialize, JsonSchema)]
+pub struct LocalRef {
+    pub name: String,
+}
+
+/// One key of a Secret or of a ConfigMap in the same namespace.
+#[derive(Clone, Debug, Default, PartialEq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(extend("minProperties" = 1, "maxProperties" = 1))]
+pub struct ValueFrom {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub secret_key_ref: Option<KeyRef>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub config_map_key_ref: Option<KeyRef>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Hash, Serialize, Deserialize, JsonSchema)]
+pub struct KeyRef {
+    pub name: String,
+    pub key: String,
+    /// Accepted for compatibility. A missing value is always reported.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub optional: Option<bool>,
+}
+
+/// Metadata for an object that is made from a template.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct TemplateMetadata {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub labels: BTreeMap<String, String>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub annotations: BTreeMap<String, String>,
+}
+
+/// The schema of a field that Kubernetes validates later, in the object made from it.
+fn any_object(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
+}

@@ -1,0 +1,34 @@
+//! Controller names, finalizers, labels and annotations. Users' manifests depend on all of them.
+
+pub const GROUP: &str = "cloudflare.unmango.dev";
+pub const INGRESS_CONTROLLER: &str = "cloudflare.unmango.dev/ingress-controller";
+pub const GATEWAY_CONTROLLER: &str = "cloudflare.unmango.dev/gateway-controller";
+
+/// The CloudflareTunnel, in edgepod's namespace, that is used unless another is asked for.
+pub const DEFAULT_TUNNEL: &str = "default";
+/// The EdgePod, in edgepod's namespace, that describes the install.
+pub const INSTALL: &str = "edgepod";
+
+pub const TUNNEL_FINALIZER: &str = "cloudflaretunnel.cloudflare.unmango.dev/finalizer";
+pub const CLOUDFLARED_FINALIZER: &str = "cloudflared.unmango.dev/finalizer";
+pub const DNS_RECORD_FINALIZER: &str = "dnsrecord.cloudflare.unmango.dev/finalizer";
+
+pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
+pub const MANAGER: &str = "edgepod";
+pub const MANAGED_SELECTOR: &str = "app.kubernetes.io/managed-by=edgepod";
+/// On the pods of a Cloudflared.
+pub const CLOUDFLARED_LABEL: &str = "cloudflare.unmango.dev/cloudflared";
+
+/// Prefix of the annotations that give an Ingress a tunnel of its own.
+pub const INGRESS_PREFIX: &str = "ingress.cloudflare.unmango.dev/";
+pub const STRRL_PREFIX: &str = "cloudflare-tunnel-ingress-controller.strrl.dev/";
+/// Prefix of the annotations below.
+pub const PREFIX: &str = "cloudflare.unmango.dev/";
+/// `"false"` on an Ingress or a route leaves its DNS to someone else.
+pub const DNS: &str = "cloudflare.unmango.dev/dns";
+/// Lets edgepod replace a record, or an adopted tunnel's rules, that it did not write.
+pub const TAKEOVER: &str = "cloudflare.unmango.dev/takeover";
+/// On the EdgePod: lets one held set of deletions go ahead.
+pub const APPROVE_DELETIONS: &str = "cloudflare.unmango.dev/approve-deletions";
+/// Written by edgepod: a digest of what it last applied.
+pub const DIGEST: &str = "cloudflare.unmango.dev/digest";

@@ -1,0 +1,174 @@
+//! Zones, and DNS records as edgepod wants them.
+
+use super::{Fault, Key, hostname::lies_in};
+use std::collections::BTreeSet;
+
+#[derive(Clone, Debug, PartialEq, Hash)]
+pub struct Zone {
+    pub id: String,
+    pub name: String,
+    pub account: String,
+}
+
+impl Zone {
+    /// The full form of a name that may be relative to this zone, as Cloudflare reads it.
+    pub fn qualify(&self, name: &str) -> String {
+        match name {
+            "@" => self.name.clone(),
+            _ if lies_in(name, &self.name) => name.into(),
+            _ => format!("{name}.{}", self.name),
+        }
+    }
+}
+
+/// The longest zone that `name` lies in.
+pub fn zone_of<'a>(zones: &'a [Zone], name: &str) -> Option<&'a Zone> {
+    zones.iter().filter(|zone| lies_in(name, &zone.name)).max_by_key(|zone| zone.name.len())
+}
+
+pub fn tunnel_target(tunnel_id: &str) -> String {
+    format!("{tunnel_id}.cfargotunnel.com")
+}
+
+/// Whether records of this type say where a name's traffic goes.
+pub fn is_address(r#type: &str) -> bool {
+    matches!(r#type, "A" | "AAAA" | "CNAME")
+}
+
+/// A record's value, spelled so that equal values compare equal.
+#[derive(Clone, Debug, Default, PartialEq, Hash)]
+pub struct RecordValue {
+    pub r#type: String,
+    /// An address, a name, a TXT record's unquoted text, or `flags tag value` for CAA.
+    pub content: String,
+    pub proxied: bool,
+    pub ttl: i32,
+    pub tags: BTreeSet<String>,
+    /// The settings that are on, by Cloudflare's names.
+    pub settings: BTreeSet<String>,
+}
+
+/// What one DnsRecord asks for.
+#[derive(Clone, Debug, PartialEq, Hash)]
+pub struct Want {
+    pub key: Key,
+    pub created: i64,
+    pub zone_id: Option<String>,
+    /// Normalised, but perhaps relative to the zone.
+    pub name: String,
+    pub intent: Intent,
+    /// The zone in which it was last seen.
+    pub last_zone: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Hash)]
+pub enum Intent {
+    Present(Box<Desired>),
+    /// It cannot say what it wants yet, so what exists stays as it is.
+    Hold(Fault),
+    Absent,
+    /// The object goes and its record stays.
+    Abandon,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Hash)]
+pub struct Desired {
+    pub value: RecordValue,
+    pub comment: String,
+    pub takeover: Option<Takeover>,
+    /// The account of the tunnel that the record points at.
+    pub account: Option<String>,
+    /// The record that the operator before edgepod made for this very object.
+    pub inherited_id: Option<String>,
+}
+
+/// Whose record may be replaced.
+#[derive(Clone, Debug, PartialEq, Hash)]
+pub enum Takeover {
+    /// A person's or another operator's.
+    Unmarked,
+    /// One of ours that a person has pointed elsewhere.
+    Repointed,
+    /// That of the edgepod install with this owner id.
+    Install(String),
+}
+
+impl Takeover {
+    pub fn parse(text: &str) -> Option<Self> {
+        match text {
+            "true" => Some(Self::Unmarked),
+            "repointed" => Some(Self::Repointed),
+            _ => {
+                text.strip_prefix("edgepod:").filter(|owner| !owner.is_empty()).map(|owner| Self::Install(owner.into()))
+            }
+        }
+    }
+
+    /// The annotation's value.
+    pub fn spelling(&self) -> String {
+        match self {
+            Self::Unmarked => "true".into(),
+            Self::Repointed => "repointed".into(),
+            Self::Install(owner) => format!("edgepod:{owner}"),
+        }
+    }
+}
+
+/// The text of a TXT record given as one or more quoted strings. Other content is its own text.
+pub fn unquote(content: &str) -> String {
+    let mut text = String::new();
+    let mut inside = false;
+    let mut characters = content.chars();
+    while let Some(character) = characters.next() {
+        match (inside, character) {
+            (_, '"') => inside = !inside,
+            (true, '\\') => text.extend(characters.next()),
+            (true, _) => text.push(character),
+            (false, ' ') => {}
+            (false, _) => return content.into(),
+        }
+    }
+    if inside { content.into() } else { text }
+}
+
+/// `text` as the quoted strings, of at most 255 bytes each, that make up a TXT record.
+pub fn quote(mut text: &str) -> String {
+    let mut strings = Vec::new();
+    while !text.is_empty() {
+        let (head, rest) = text.split_at(text.floor_char_boundary(255));
+        strings.push(format!("\"{}\"", head.replace('\\', "\\\\").replace('"', "\\\"")));
+        text = rest;
+    }
+    strings.join(" ")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_longest_zone_on_a_label_boundary_wins() {
+        let zones = ["example.com", "lab.example.com", "notexample.com"].map(|name| Zone {
+            id: name.into(),
+            name: name.into(),
+            account: String::new(),
+        });
+        let found = |name| zone_of(&zones, name).map(|zone| zone.name.as_str());
+        assert_eq!(found("a.lab.example.com"), Some("lab.example.com"));
+        assert_eq!(found("a.notexample.com"), Some("notexample.com"));
+        assert_eq!(found("example.com"), Some("example.com"));
+        assert_eq!(found("myexample.com"), None);
+    }
+
+    #[test]
+    fn quoting_any_text_can_be_undone() {
+        let mut random = fastrand::Rng::with_seed(2);
+        for _ in 0..500 {
+            let text: String =
+                (0..random.usize(1..600)).map(|_| random.choice(['a', ' ', '"', '\\', 'é']).unwrap()).collect();
+            assert_eq!(unquote(&quote(&text)), text);
+        }
+        assert_eq!(unquote("v=spf1 -all"), "v=spf1 -all");
+        assert_eq!(unquote("\"a\" \"b\""), "ab");
+    }
+}

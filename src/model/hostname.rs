@@ -1,0 +1,134 @@
+//! Hostnames in one spelling: lower case, Punycode, no final dot.
+
+use super::Fault;
+use serde::{Deserialize, Serialize};
+use std::fmt;
+use std::sync::Arc;
+
+/// A name, a wildcard such as `*.example.com`, or `*` for every host.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Host(Arc<str>);
+
+impl Host {
+    pub fn any() -> Self {
+        Self("*".into())
+    }
+
+    /// No text, or empty text, means every host.
+    pub fn parse(text: Option<&str>) -> Result<Self, Fault> {
+        match text.map(str::trim) {
+            None | Some("" | "*") => Ok(Self::any()),
+            Some(text) => normalise(text).map(|name| Self(name.into())),
+        }
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    pub fn is_any(&self) -> bool {
+        &*self.0 == "*"
+    }
+
+    /// `.example.com` for `*.example.com`, and the empty text for `*`.
+    pub fn wildcard_suffix(&self) -> Option<&str> {
+        self.0.strip_prefix('*')
+    }
+
+    /// Whether every host that `other` stands for is one of ours. A wildcard covers one label or more.
+    pub fn covers(&self, other: &Self) -> bool {
+        self == other || self.wildcard_suffix().is_some_and(|suffix| other.0.ends_with(suffix))
+    }
+
+    /// The hosts that both stand for.
+    pub fn intersect(&self, other: &Self) -> Option<Self> {
+        if self.covers(other) { Some(other.clone()) } else { other.covers(self).then(|| self.clone()) }
+    }
+
+    /// Higher is narrower. Any name is narrower than any wildcard.
+    pub fn specificity(&self) -> u32 {
+        self.wildcard_suffix().map_or(u32::MAX, |suffix| suffix.len() as u32)
+    }
+
+    /// The wider patterns that cover this one, narrowest first.
+    pub fn wider(&self) -> impl Iterator<Item = Self> {
+        let wildcards = self.0.match_indices('.').map(|(dot, _)| Self(format!("*{}", &self.0[dot..]).into()));
+        wildcards.chain([Self::any()]).filter(move |wider| wider != self)
+    }
+}
+
+impl fmt::Display for Host {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str(&self.0)
+    }
+}
+
+/// The one spelling of a DNS name. Underscores and a leading `*` label are allowed.
+pub fn normalise(text: &str) -> Result<String, Fault> {
+    let invalid = |why: &str| Fault::new("InvalidHostname", format!("{text:?} is not a DNS name: {why}"));
+    let ascii = idna::domain_to_ascii(text.trim()).map_err(|_| invalid("it has no Punycode form"))?;
+    let name = ascii.strip_suffix('.').unwrap_or(&ascii);
+    if name.len() > 253 {
+        return Err(invalid("it is longer than 253 characters"));
+    }
+    for (index, label) in name.split('.').enumerate() {
+        if label.is_empty() || label.len() > 63 {
+            return Err(invalid("each label needs 1 to 63 characters"));
+        }
+        let plain = label.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
+        if !(plain || (index == 0 && label == "*")) {
+            return Err(invalid("use letters, digits, - and _, with * only as the first label, and no scheme or port"));
+        }
+    }
+    Ok(name.into())
+}
+
+/// Whether `name` is `zone` or lies below it.
+pub fn lies_in(name: &str, zone: &str) -> bool {
+    name.strip_suffix(zone).is_some_and(|rest| rest.is_empty() || rest.ends_with('.'))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn host(text: &str) -> Host {
+        Host::parse(Some(text)).unwrap()
+    }
+
+    #[test]
+    fn spellings_agree() {
+        assert_eq!(normalise(" App.Example.com. ").unwrap(), "app.example.com");
+        assert_eq!(normalise("Bücher.example.com").unwrap(), "xn--bcher-kva.example.com");
+        assert_eq!(normalise("_dmarc.example.com").unwrap(), "_dmarc.example.com");
+        for bad in ["", ".", "a..b", "a.*.b", "*a.b", "a b.c", "https://a.b", "a.b:80", &"a".repeat(64)] {
+            assert!(normalise(bad).is_err(), "{bad:?}");
+        }
+    }
+
+    #[test]
+    fn normalising_any_text_is_stable() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let pieces = ["a", "Z", ".", "*", "-", "_", "ü", "ß", "。", "xn--", " ", "\u{200d}", "9", "\0"];
+        let mut accepted = 0;
+        for _ in 0..20_000 {
+            let text: String = (0..random.usize(..8)).map(|_| random.choice(pieces).unwrap()).collect();
+            if let Ok(name) = normalise(&text) {
+                assert_eq!(normalise(&name).as_ref(), Ok(&name), "{text:?}");
+                accepted += 1;
+            }
+        }
+        assert!(accepted > 1000);
+    }
+
+    #[test]
+    fn wildcards_cover_on_label_boundaries() {
+        assert!(host("*.example.com").covers(&host("a.b.example.com")));
+        assert!(host("*.example.com").covers(&host("*.b.example.com")));
+        assert!(!host("*.example.com").covers(&host("example.com")));
+        assert!(!host("*.example.com").covers(&host("a.notexample.com")));
+        assert!(!lies_in("a.notexample.com", "example.com"));
+        let wider: Vec<_> = host("*.b.com").wider().collect();
+        assert_eq!(wider, [host("*.com"), Host::any()]);
+    }
+}

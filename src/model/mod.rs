@@ -1,0 +1,92 @@
+//! What a data plane serves, free of Kubernetes and Envoy types.
+
+pub mod dns;
+pub mod hostname;
+pub mod route;
+pub mod rules;
+mod secret;
+mod source;
+pub mod upstream;
+
+pub use secret::Secret;
+pub use source::{Fault, Key, Kind, Source};
+
+use route::Route;
+use serde::{Deserialize, Serialize};
+use std::collections::{BTreeMap, BTreeSet};
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use upstream::ServicePort;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Model {
+    /// One for each tunnel that feeds Envoy, under the tunnel's `namespace/name`.
+    pub listeners: BTreeMap<String, Listener>,
+    pub endpoints: BTreeMap<ServicePort, Vec<SocketAddr>>,
+    /// Under the name of the listener that each one feeds.
+    pub connectors: BTreeMap<String, Connector>,
+    /// The connector without which the pod is not ready.
+    pub required_connector: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Listener {
+    pub source: Source,
+    pub origin: Origin,
+    /// Hosts that must not fall to a wider pattern even while they have no route.
+    pub reserved: BTreeSet<hostname::Host>,
+    /// Grouped by source. A route's rank, not its place here, decides precedence.
+    pub routes: Vec<Route>,
+}
+
+/// Where cloudflared finds Envoy.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Origin {
+    Loopback(u16),
+    Socket(PathBuf),
+}
+
+impl Origin {
+    /// As the `service` of a tunnel rule.
+    pub fn service(&self) -> String {
+        match self {
+            Self::Loopback(port) => format!("http://127.0.0.1:{port}"),
+            Self::Socket(path) => format!("unix:{}", path.display()),
+        }
+    }
+}
+
+/// One cloudflared.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Connector {
+    pub token: Secret,
+    pub rules: rules::Rules,
+    /// Cloudflare sends this tunnel's rules, so a change of them needs no new process.
+    pub remote: bool,
+}
+
+/// What Envoy refused, and what is still served in its place.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Verdicts {
+    pub rejected: BTreeMap<Source, String>,
+    /// Backends of the last good routes. Their endpoints must go on being followed.
+    pub held: BTreeSet<ServicePort>,
+}
+
+/// Tells values apart within one process. Never store it: see [`digest`].
+pub fn fingerprint(value: &impl Hash) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    value.hash(&mut hasher);
+    hasher.finish()
+}
+
+/// The first `length` hex digits of the SHA-256 of `parts`. Names and owner marks depend on it never changing.
+pub fn digest(parts: &[&str], length: usize) -> String {
+    let hash = ring::digest::digest(&ring::digest::SHA256, parts.join("\0").as_bytes());
+    hash.as_ref().iter().flat_map(|byte| [byte >> 4, byte & 15]).take(length).map(hex_digit).collect()
+}
+
+fn hex_digit(nibble: u8) -> char {
+    char::from(b"0123456789abcdef"[usize::from(nibble)])
+}

@@ -1,0 +1,142 @@
+//! An HTTP route: what it matches and what it does.
+
+use super::{Source, hostname::Host, upstream::Upstream};
+use serde::{Deserialize, Serialize};
+use std::cmp::{Ordering, Reverse};
+use std::sync::Arc;
+use std::time::Duration;
+
+/// A rule at work under one virtual host.
+#[derive(Clone, Debug, PartialEq, Hash, Serialize, Deserialize)]
+pub struct Route {
+    pub host: Host,
+    /// The specificity of the host that the rule was written for, which is wider than `host` if inherited.
+    pub specificity: u32,
+    /// The wildcard stands for exactly one label, as in an Ingress.
+    pub one_label: bool,
+    pub rule: Arc<Rule>,
+}
+
+#[derive(Clone, Debug, PartialEq, Hash, Serialize, Deserialize)]
+pub struct Rule {
+    pub source: Source,
+    /// When the source was made, in seconds. Between equal matches the older wins.
+    pub created: i64,
+    /// The place within the source.
+    pub position: usize,
+    pub matcher: Matcher,
+    pub edits: HeaderEdits,
+    pub action: Action,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Hash, Serialize, Deserialize)]
+pub struct Matcher {
+    pub path: PathMatch,
+    pub method: Option<String>,
+    pub headers: Vec<(String, TextMatch)>,
+    pub query: Vec<(String, TextMatch)>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Hash, Serialize, Deserialize)]
+pub enum PathMatch {
+    Exact(String),
+    Regex(String),
+    /// Whole segments, with no final slash. The empty text matches every path.
+    Segments(String),
+    StartsWith(String),
+    /// Whatever no other rule of the host takes, inherited ones included.
+    #[default]
+    Fallback,
+}
+
+impl PathMatch {
+    pub fn segments(prefix: &str) -> Self {
+        Self::Segments(prefix.trim_end_matches('/').into())
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Hash, Serialize, Deserialize)]
+pub enum TextMatch {
+    Exact(String),
+    Regex(String),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Hash, Serialize, Deserialize)]
+pub struct HeaderEdits {
+    pub request: Vec<HeaderEdit>,
+    pub response: Vec<HeaderEdit>,
+}
+
+#[derive(Clone, Debug, PartialEq, Hash, Serialize, Deserialize)]
+pub enum HeaderEdit {
+    Set(String, String),
+    Add(String, String),
+    Remove(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Hash, Serialize, Deserialize)]
+pub enum Action {
+    Forward(Forward),
+    Redirect(Redirect),
+    Respond(u16),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Hash, Serialize, Deserialize)]
+pub struct Forward {
+    pub destinations: Vec<Destination>,
+    pub host: Option<String>,
+    pub path: Option<PathEdit>,
+    pub timeout: Option<Duration>,
+    pub attempt_timeout: Option<Duration>,
+}
+
+#[derive(Clone, Debug, PartialEq, Hash, Serialize, Deserialize)]
+pub struct Destination {
+    /// With none, this share of the requests is answered with 500.
+    pub upstream: Option<Upstream>,
+    pub weight: u32,
+    pub edits: HeaderEdits,
+}
+
+#[derive(Clone, Debug, PartialEq, Hash, Serialize, Deserialize)]
+pub struct Redirect {
+    pub status: u16,
+    pub scheme: Option<String>,
+    pub host: Option<String>,
+    pub port: Option<u16>,
+    pub path: Option<PathEdit>,
+}
+
+#[derive(Clone, Debug, PartialEq, Hash, Serialize, Deserialize)]
+pub enum PathEdit {
+    Whole(String),
+    /// Replaces what [`PathMatch::Segments`] matched.
+    Prefix(String),
+}
+
+impl Route {
+    /// Gateway API's precedence, which also satisfies Ingress: the route that sorts first is tried first.
+    pub fn precedence(&self, other: &Self) -> Ordering {
+        self.rank().cmp(&other.rank())
+    }
+
+    fn rank(&self) -> impl Ord {
+        let Rule { source, created, position, matcher, .. } = &*self.rule;
+        let path = match &matcher.path {
+            PathMatch::Exact(path) => (3, path.len()),
+            PathMatch::Regex(pattern) => (2, pattern.len()),
+            PathMatch::Segments(prefix) | PathMatch::StartsWith(prefix) => (1, prefix.len()),
+            PathMatch::Fallback => (0, 0),
+        };
+        let detail = (matcher.method.is_some(), matcher.headers.len(), matcher.query.len());
+        (Reverse((path.0 > 0, self.specificity, path, detail)), *created, source, *position)
+    }
+
+    pub fn upstreams(&self) -> impl Iterator<Item = &Upstream> {
+        let destinations = match &self.rule.action {
+            Action::Forward(forward) => forward.destinations.as_slice(),
+            Action::Redirect(_) | Action::Respond(_) => &[],
+        };
+        destinations.iter().filter_map(|destination| destination.upstream.as_ref())
+    }
+}

@@ -1,0 +1,94 @@
+use serde::{Deserialize, Serialize};
+use std::fmt;
+use std::sync::Arc;
+
+/// An object's namespace (empty if it has none) and name.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Key {
+    pub namespace: Arc<str>,
+    pub name: Arc<str>,
+}
+
+impl Key {
+    pub fn new(namespace: &str, name: &str) -> Self {
+        Self { namespace: namespace.into(), name: name.into() }
+    }
+
+    pub fn of(&self, kind: Kind) -> Source {
+        Source { kind, key: self.clone() }
+    }
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        match &*self.namespace {
+            "" => formatter.write_str(&self.name),
+            namespace => write!(formatter, "{namespace}/{}", self.name),
+        }
+    }
+}
+
+/// The kinds that edgepod reports on, spelled as Kubernetes spells them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Kind {
+    Ingress,
+    GatewayClass,
+    Gateway,
+    HTTPRoute,
+    CloudflareGatewayConfig,
+    CloudflareTunnel,
+    Cloudflared,
+    DnsRecord,
+    EdgePod,
+}
+
+impl Kind {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Ingress => "Ingress",
+            Self::GatewayClass => "GatewayClass",
+            Self::Gateway => "Gateway",
+            Self::HTTPRoute => "HTTPRoute",
+            Self::CloudflareGatewayConfig => "CloudflareGatewayConfig",
+            Self::CloudflareTunnel => "CloudflareTunnel",
+            Self::Cloudflared => "Cloudflared",
+            Self::DnsRecord => "DnsRecord",
+            Self::EdgePod => "EdgePod",
+        }
+    }
+
+    pub fn api_version(self) -> &'static str {
+        match self {
+            Self::Ingress => "networking.k8s.io/v1",
+            Self::GatewayClass | Self::Gateway | Self::HTTPRoute => "gateway.networking.k8s.io/v1",
+            _ => "cloudflare.unmango.dev/v1alpha1",
+        }
+    }
+}
+
+/// The object that a part of the model came from.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Source {
+    pub kind: Kind,
+    pub key: Key,
+}
+
+impl fmt::Display for Source {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        write!(formatter, "{} {}", self.kind.name(), self.key)
+    }
+}
+
+/// Something that a user can put right: a condition's reason, and a message with the cause and the cure.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, thiserror::Error)]
+#[error("{message}")]
+pub struct Fault {
+    pub reason: String,
+    pub message: String,
+}
+
+impl Fault {
+    pub fn new(reason: &str, message: impl Into<String>) -> Self {
+        Self { reason: reason.into(), message: message.into() }
+    }
+}

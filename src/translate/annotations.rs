@@ -1,0 +1,77 @@
+//! The annotations that every kind shares, and the check for misspelt ones.
+
+use super::{Metadata, Pass};
+use crate::api::names;
+use crate::model::{Fault, Source, dns::Takeover};
+use kube::api::ObjectMeta;
+
+/// Far above any sensible value, and small enough to parse on every pass.
+pub const MAX_VALUE_BYTES: usize = 16 * 1024;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Publish {
+    No,
+    /// The annotation cannot be read: a record is neither made nor removed.
+    Undecided,
+    Yes,
+}
+
+#[derive(Clone, Debug)]
+pub struct DnsChoice {
+    pub publish: Publish,
+    pub takeover: Option<Takeover>,
+}
+
+pub fn invalid(name: &str, cure: impl std::fmt::Display) -> Fault {
+    Fault::new("InvalidAnnotation", format!("annotation {name}: {cure}"))
+}
+
+pub fn flag(name: &str, value: &str) -> Result<bool, Fault> {
+    match value.trim().to_ascii_lowercase().as_str() {
+        "true" | "on" => Ok(true),
+        "false" | "off" => Ok(false),
+        _ => Err(invalid(name, "write \"true\" or \"false\"")),
+    }
+}
+
+impl Pass<'_> {
+    pub(super) fn dns_choice(&mut self, source: &Source, metadata: &ObjectMeta) -> DnsChoice {
+        self.report_unknown(source, metadata, names::PREFIX, &["dns", "takeover", "approve-deletions", "digest"]);
+        let publish = match metadata.annotation(names::DNS).map(|value| flag(names::DNS, value)) {
+            None | Some(Ok(true)) => Publish::Yes,
+            Some(Ok(false)) => Publish::No,
+            Some(Err(fault)) => {
+                self.fault(source, fault);
+                Publish::Undecided
+            }
+        };
+        let takeover =
+            metadata.annotation(names::TAKEOVER).map(str::trim).filter(|value| *value != "false").and_then(|value| {
+                let takeover = Takeover::parse(value);
+                if takeover.is_none() {
+                    self.fault(source, invalid(names::TAKEOVER, "write \"true\", \"repointed\" or \"edgepod:OWNER\""));
+                }
+                takeover
+            });
+        DnsChoice { publish, takeover }
+    }
+
+    /// Reports annotations under `prefix`, or a near miss of it, whose names are not among `known`.
+    pub(super) fn report_unknown(&mut self, source: &Source, metadata: &ObjectMeta, prefix: &str, known: &[&str]) {
+        for name in metadata.annotations.iter().flat_map(|annotations| annotations.keys()) {
+            let Some(slash) = name.find('/') else { continue };
+            let (written_prefix, suffix) = name.split_at(slash + 1);
+            let correct = written_prefix == prefix && known.contains(&suffix);
+            if correct
+                || written_prefix.len().abs_diff(prefix.len()) > 2
+                || strsim::osa_distance(written_prefix, prefix) > 2
+            {
+                continue;
+            }
+            let nearest =
+                known.iter().min_by_key(|known| strsim::osa_distance(known, suffix)).copied().unwrap_or_default();
+            let message = format!("annotation {name} is not known and has no effect; the nearest is {prefix}{nearest}");
+            self.fault(source, Fault::new("UnknownAnnotation", message));
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! GatewayClasses and their CloudflareGatewayConfigs.
+
+use crate::api::condition::{Condition, READY, succeed};
+use crate::api::gateway::{GatewayClassStatus, ParametersRef};
+use crate::api::gateway_config::{GatewayConfigSpec, GatewayConfigStatus, TunnelTemplate};
+use crate::api::names;
+use crate::model::{Fault, Key, Kind};
+use crate::translate::{Pass, write::Write};
+use std::collections::BTreeMap;
+
+pub enum Tunnels<'a> {
+    Shared(Key),
+    Each(&'a TunnelTemplate),
+}
+
+pub fn invalid(message: impl Into<String>) -> Fault {
+    Fault::new("InvalidParameters", message)
+}
+
+/// Our classes, each with the tunnels that its Gateways use.
+pub fn translate<'a>(pass: &mut Pass<'a>) -> BTreeMap<Key, Result<Tunnels<'a>, Fault>> {
+    let snapshot = pass.snapshot;
+    for (key, config) in snapshot.gateway_configs.iter() {
+        let source = key.of(Kind::CloudflareGatewayConfig);
+        let mut ready = pass.condition(&source, READY, tunnels_of(pass, &config.spec).err().as_ref());
+        if ready.is_true() && config.spec.envoy.is_some() {
+            ready = Condition::new(READY, true, READY, "envoy has no effect while the edge pod serves these Gateways");
+        }
+        let (old, generation) = (config.status.clone().unwrap_or_default(), config.metadata.generation);
+        let new = GatewayConfigStatus {
+            observed_generation: generation,
+            conditions: succeed(&old.conditions, vec![ready], generation),
+        };
+        pass.out.writes.extend(Write::status(&source, &config.metadata, &old, &new));
+    }
+    let mut classes = BTreeMap::new();
+    for (key, class) in
+        snapshot.gateway_classes.iter().filter(|(_, class)| class.spec.controller_name == names::GATEWAY_CONTROLLER)
+    {
+        let source = key.of(Kind::GatewayClass);
+        let tunnels = match &class.spec.parameters_ref {
+            None => Ok(Tunnels::Shared(pass.settings.default_tunnel())),
+            Some(parameters) => config_of(pass, parameters).and_then(|config| tunnels_of(pass, config)),
+        };
+        let accepted = pass.condition(&source, "Accepted", tunnels.as_ref().err());
+        let old = class.status.clone().unwrap_or_default();
+        let new =
+            GatewayClassStatus { conditions: succeed(&old.conditions, vec![accepted], class.metadata.generation) };
+        pass.out.writes.extend(Write::status(&source, &class.metadata, &old, &new));
+        classes.insert(key.clone(), tunnels);
+    }
+    classes
+}
+
+fn config_of<'a>(pass: &Pass<'a>, parameters: &ParametersRef) -> Result<&'a GatewayConfigSpec, Fault> {
+    if parameters.group != names::GROUP || parameters.kind != Kind::CloudflareGatewayConfig.name() {
+        return Err(invalid(format!("parametersRef must name a CloudflareGatewayConfig in group {}", names::GROUP)));
+    }
+    let key = Key::new(parameters.namespace.as_deref().unwrap_or(&pass.settings.namespace), &parameters.name);
+    let config = pass.snapshot.gateway_configs.get(&key).map(|config| &config.spec);
+    config.ok_or_else(|| {
+        invalid(format!("CloudflareGatewayConfig {key} does not exist; make it, or correct parametersRef"))
+    })
+}
+
+fn tunnels_of<'a>(pass: &Pass, config: &'a GatewayConfigSpec) -> Result<Tunnels<'a>, Fault> {
+    match (&config.tunnel_ref, &config.template) {
+        (None, Some(template)) if template.spec.tunnel_id.is_some() => {
+            Err(invalid("a template cannot adopt a tunnel; use tunnelRef"))
+        }
+        (None, Some(template)) => Ok(Tunnels::Each(template)),
+        (Some(tunnel), None) => match Key::new(&tunnel.namespace, &tunnel.name) {
+            key if pass.snapshot.tunnels.contains_key(&key) => Ok(Tunnels::Shared(key)),
+            key => Err(invalid(format!("CloudflareTunnel {key} does not exist; make it, or correct tunnelRef"))),
+        },
+        _ => Err(invalid("set exactly one of tunnelRef and template")),
+    }
+}

@@ -1,0 +1,156 @@
+//! Ingresses.
+
+mod own_tunnel;
+mod paths;
+mod strrl;
+
+use super::annotations::Publish;
+use super::backends::PortRef;
+use super::sites::{Claim, Site};
+use super::{Metadata, Pass, write::Write};
+use crate::api::names;
+use crate::model::route::{Action, Destination, Forward, HeaderEdits, Matcher, PathMatch, Rule};
+use crate::model::{Fault, Key, Kind, Source, hostname::Host};
+use k8s_openapi::api::networking::v1::{self as networking, Ingress, IngressBackend, IngressClass, IngressSpec};
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+const CLASS_ANNOTATION: &str = "kubernetes.io/ingress.class";
+const DEFAULT_CLASS_ANNOTATION: &str = "ingressclass.kubernetes.io/is-default-class";
+
+pub fn is_ours(class: &IngressClass) -> bool {
+    class.spec.as_ref().and_then(|spec| spec.controller.as_deref()) == Some(names::INGRESS_CONTROLLER)
+}
+
+/// Returns the tunnel of each Ingress that is served.
+pub fn translate(pass: &mut Pass) -> BTreeMap<Key, Key> {
+    let mut tunnels = BTreeMap::new();
+    let mut claims: BTreeMap<Key, Vec<Claim>> = BTreeMap::new();
+    for (key, ingress) in pass.snapshot.ingresses.iter() {
+        let Some(spec) = &ingress.spec else { continue };
+        let source = key.of(Kind::Ingress);
+        let tunnel = match class_of(pass, ingress, spec) {
+            Some(class) if !is_ours(class) => continue,
+            Some(_) => own_tunnel::choose(pass, &source, &ingress.metadata),
+            None => None,
+        };
+        let Some(tunnel) = tunnel else {
+            pass.wanted_children.insert(key.of(Kind::CloudflareTunnel));
+            let hosts = spec.rules.iter().flatten().filter_map(|rule| Host::parse(rule.host.as_deref()).ok());
+            pass.undecided_hosts.extend(hosts);
+            continue;
+        };
+        claims.entry(tunnel.clone()).or_default().extend(claims_of(pass, &source, ingress, spec));
+        tunnels.insert(key.clone(), tunnel);
+    }
+    pass.sites.extend(claims.into_iter().map(|(tunnel, claims)| Site { tunnel, gateway: None, claims }));
+    tunnels
+}
+
+fn class_of<'a>(pass: &Pass<'a>, ingress: &Ingress, spec: &IngressSpec) -> Option<&'a IngressClass> {
+    let classes = &pass.snapshot.ingress_classes;
+    let class = match spec.ingress_class_name.as_deref().or(ingress.metadata.annotation(CLASS_ANNOTATION)) {
+        Some(name) => classes.get(&Key::new("", name)),
+        // Of several defaults Kubernetes takes the newest.
+        None => classes
+            .values()
+            .filter(|class| class.metadata.annotation(DEFAULT_CLASS_ANNOTATION) == Some("true"))
+            .max_by_key(|class| class.metadata.created()),
+    };
+    class.map(|class| &**class)
+}
+
+fn claims_of(pass: &mut Pass, source: &Source, ingress: &Ingress, spec: &IngressSpec) -> Vec<Claim> {
+    let created = ingress.metadata.created();
+    let options = strrl::Options::read(pass, source, &ingress.metadata);
+    let mut dns = pass.dns_choice(source, &ingress.metadata);
+    dns.publish = dns.publish.min(options.publish.unwrap_or(Publish::Yes));
+    let mut positions = 0..;
+    let mut rule = |pass: &mut Pass, path: PathMatch, backend: &IngressBackend| {
+        let action = forward(pass, source, backend, &options).unwrap_or_else(|fault| {
+            pass.fault(source, fault);
+            Action::Respond(503)
+        });
+        let (matcher, position) = (Matcher { path, ..Matcher::default() }, positions.next().unwrap_or_default());
+        Arc::new(Rule { source: source.clone(), created, position, matcher, edits: HeaderEdits::default(), action })
+    };
+
+    let mut hosts: BTreeMap<Host, Vec<Arc<Rule>>> = BTreeMap::new();
+    for written in spec.rules.iter().flatten() {
+        let Ok(host) = Host::parse(written.host.as_deref()).map_err(|fault| pass.fault(source, fault)) else {
+            continue;
+        };
+        let rules = hosts.entry(host).or_default();
+        for path in written.http.iter().flat_map(|http| &http.paths) {
+            match paths::parse(&path.path_type, path.path.as_deref().unwrap_or_default()) {
+                Ok(matched) => rules.push(rule(pass, matched, &path.backend)),
+                Err(fault) => pass.fault(source, fault),
+            }
+        }
+    }
+    // A default backend stands behind its own Ingress's hosts. Only with no rules does it stand behind all.
+    if let Some(backend) = &spec.default_backend {
+        if spec.rules.as_ref().is_none_or(Vec::is_empty) {
+            hosts.insert(Host::any(), Vec::new());
+        }
+        let fallback = rule(pass, PathMatch::Fallback, backend);
+        hosts.values_mut().for_each(|rules| rules.push(fallback.clone()));
+    }
+    let claim = |(host, rules)| Claim {
+        host,
+        source: source.clone(),
+        created,
+        one_label: true,
+        rules,
+        dns: dns.clone(),
+        placeholder: false,
+    };
+    hosts.into_iter().map(claim).collect()
+}
+
+fn forward(
+    pass: &mut Pass,
+    source: &Source,
+    backend: &IngressBackend,
+    options: &strrl::Options,
+) -> Result<Action, Fault> {
+    let Some(service) = &backend.service else {
+        return Err(Fault::new("InvalidKind", "a resource backend cannot be served; name a Service"));
+    };
+    let port = match &service.port {
+        Some(networking::ServiceBackendPort { name: Some(name), .. }) if !name.is_empty() => PortRef::Name(name),
+        port => PortRef::Number(port.as_ref().and_then(|port| port.number).unwrap_or_default()),
+    };
+    let mut upstream = pass.backends.upstream(Key::new(&source.key.namespace, &service.name), port)?;
+    options.shape(&mut upstream.transport);
+    let destinations = vec![Destination { upstream: Some(upstream), weight: 1, edits: HeaderEdits::default() }];
+    Ok(Action::Forward(Forward { destinations, host: options.host_header.clone(), ..Forward::default() }))
+}
+
+pub fn write_statuses(pass: &mut Pass, tunnels: &BTreeMap<Key, Key>) {
+    let ours: BTreeSet<_> = pass.snapshot.tunnels.keys().filter_map(|tunnel| pass.address_of(tunnel)).collect();
+    for (key, ingress) in pass.snapshot.ingresses.iter() {
+        let old = ingress.status.clone().unwrap_or_default();
+        let mut addresses = old.load_balancer.clone().unwrap_or_default().ingress.unwrap_or_default();
+        let before = addresses.clone();
+        match tunnels.get(key) {
+            Some(tunnel) => {
+                let address = |hostname| networking::IngressLoadBalancerIngress {
+                    hostname: Some(hostname),
+                    ..Default::default()
+                };
+                addresses = pass.address_of(tunnel).map(address).into_iter().collect();
+            }
+            // An Ingress that has left our class loses our address and keeps anyone else's.
+            None => {
+                addresses.retain(|address| address.hostname.as_ref().is_none_or(|hostname| !ours.contains(hostname)))
+            }
+        }
+        if addresses != before {
+            let new = networking::IngressStatus {
+                load_balancer: Some(networking::IngressLoadBalancerStatus { ingress: Some(addresses) }),
+            };
+            pass.out.writes.extend(Write::status(&key.of(Kind::Ingress), &ingress.metadata, &old, &new));
+        }
+    }
+}

@@ -1,0 +1,123 @@
+//! The pure step: from a snapshot of the cluster to a model, to plans for Cloudflare, and to the writes that
+//! bring statuses and generated objects up to date.
+
+mod annotations;
+mod backends;
+pub mod cloudflared;
+mod dns;
+mod gateway;
+mod ingress;
+mod install;
+mod report;
+mod sites;
+mod snapshot;
+pub mod tunnel;
+pub mod write;
+
+pub use snapshot::{Lookups, Metadata, Snapshot, Store};
+
+use crate::api::names::DEFAULT_TUNNEL;
+use crate::model::{Fault, Key, Model, Source, dns::Want};
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    /// edgepod's own namespace. Only objects in it may reach into the node.
+    pub namespace: String,
+    pub owner_id: String,
+    pub origin_ports: RangeInclusive<u16>,
+    /// A folder for unix sockets that take the place of the loopback ports.
+    pub origin_sockets: Option<PathBuf>,
+    pub tunnel_per_ingress: bool,
+    /// The GatewayClass to make once its CRD is there, with its CloudflareGatewayConfig.
+    pub gateway_class: Option<(String, Option<Key>)>,
+}
+
+impl Settings {
+    pub fn own(&self, name: &str) -> Key {
+        Key::new(&self.namespace, name)
+    }
+
+    pub fn default_tunnel(&self) -> Key {
+        self.own(DEFAULT_TUNNEL)
+    }
+
+    fn trusts(&self, key: &Key) -> bool {
+        *key.namespace == self.namespace
+    }
+}
+
+#[derive(Default)]
+pub struct Translation {
+    pub model: Model,
+    pub tunnels: BTreeMap<Key, tunnel::TunnelPlan>,
+    pub cloudflareds: BTreeMap<Key, cloudflared::CloudflaredPlan>,
+    /// One for each DnsRecord that exists.
+    pub records: Vec<Want>,
+    /// One for each DnsRecord that is about to.
+    pub future_records: Vec<Want>,
+    pub writes: Vec<write::Write>,
+    /// Each becomes an Event.
+    pub faults: BTreeSet<(Source, Fault)>,
+    pub external_names: BTreeSet<String>,
+}
+
+pub fn translate(snapshot: &Snapshot, settings: &Settings) -> Translation {
+    let mut pass = Pass {
+        snapshot,
+        settings,
+        backends: backends::Backends::new(snapshot, settings),
+        sites: Vec::new(),
+        feeding: BTreeSet::new(),
+        wanted_children: BTreeSet::new(),
+        undecided_hosts: BTreeSet::new(),
+        out: Translation::default(),
+    };
+    install::translate(&mut pass);
+    let ingresses = ingress::translate(&mut pass);
+    let gateways = gateway::translate(&mut pass);
+    let mut served = sites::merge(&mut pass);
+    tunnel::translate(&mut pass, &mut served);
+    dns::translate(&mut pass, served);
+    cloudflared::translate(&mut pass);
+    write::remove_unwanted_children(&mut pass);
+    report::collect(&mut pass);
+    ingress::write_statuses(&mut pass, &ingresses);
+    gateway::write_statuses(&mut pass, gateways);
+    (pass.out.model.endpoints, pass.out.external_names) = pass.backends.finish();
+    pass.out
+}
+
+/// What the steps of one translation share.
+struct Pass<'a> {
+    snapshot: &'a Snapshot,
+    settings: &'a Settings,
+    backends: backends::Backends<'a>,
+    sites: Vec<sites::Site>,
+    /// Tunnels that lead to Envoy.
+    feeding: BTreeSet<Key>,
+    /// Generated objects that stay. The others are deleted.
+    wanted_children: BTreeSet<Source>,
+    /// Hosts of objects whose class is missing or broken. Their records are neither made nor removed, so that
+    /// uninstalling the chart, or a slip in a class, loses no DNS.
+    undecided_hosts: BTreeSet<crate::model::hostname::Host>,
+    out: Translation,
+}
+
+impl Pass<'_> {
+    fn fault(&mut self, source: &Source, fault: Fault) {
+        self.out.faults.insert((source.clone(), fault));
+    }
+
+    fn faults_of<'a>(&'a self, source: &'a Source) -> impl Iterator<Item = &'a Fault> {
+        let first = (source.clone(), Fault::new("", ""));
+        self.out.faults.range(first..).take_while(move |(on, _)| on == source).map(|(_, fault)| fault)
+    }
+
+    /// The name that a tunnel's hostnames point at, once it has one.
+    fn address_of(&self, tunnel: &Key) -> Option<String> {
+        self.snapshot.tunnels.get(tunnel)?.id().map(crate::model::dns::tunnel_target)
+    }
+}

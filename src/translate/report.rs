@@ -1,0 +1,53 @@
+//! Faults that were found outside the translation, gathered so that they too become Events.
+
+use super::Pass;
+use crate::api::condition::{self, Condition, PENDING, READY};
+use crate::model::{Fault, Kind};
+
+pub(super) fn collect(pass: &mut Pass) {
+    let snapshot = pass.snapshot;
+    for (source, message) in &snapshot.verdicts.rejected {
+        let fault = match source.kind {
+            Kind::CloudflareTunnel => Fault::new("ListenerFailed", listener_failed(message)),
+            _ => Fault::new(
+                "RejectedByEnvoy",
+                format!("Envoy refused this object, so its last good version, if any, is still served: {message}"),
+            ),
+        };
+        if let Some(plan) = pass.out.tunnels.get_mut(&source.key).filter(|_| source.kind == Kind::CloudflareTunnel) {
+            plan.faults.insert(0, fault.clone());
+        }
+        pass.fault(source, fault);
+    }
+    let tunnels = snapshot
+        .tunnels
+        .iter()
+        .filter_map(|(key, it)| Some((key.of(Kind::CloudflareTunnel), &it.status.as_ref()?.conditions)));
+    let connectors = snapshot
+        .cloudflareds
+        .iter()
+        .filter_map(|(key, it)| Some((key.of(Kind::Cloudflared), &it.status.as_ref()?.conditions)));
+    let records = snapshot
+        .dns_records
+        .iter()
+        .filter_map(|(key, it)| Some((key.of(Kind::DnsRecord), &it.status.as_ref()?.conditions)));
+    let installs =
+        snapshot.installs.iter().filter_map(|(key, it)| Some((key.of(Kind::EdgePod), &it.status.as_ref()?.conditions)));
+    for (source, conditions) in tunnels.chain(connectors).chain(records).chain(installs) {
+        if let Some(fault) = unready(conditions) {
+            pass.fault(&source, fault);
+        }
+    }
+}
+
+/// Why an object is not ready, unless it is only waiting.
+pub(super) fn unready(conditions: &[Condition]) -> Option<Fault> {
+    let ready = condition::find(conditions, READY).filter(|ready| !ready.is_true() && ready.reason != PENDING)?;
+    Some(Fault::new(&ready.reason, &ready.message))
+}
+
+fn listener_failed(message: &str) -> String {
+    format!(
+        "Envoy cannot listen for this tunnel: {message}; free the port, or move --origin-ports (chart: ports.origins)"
+    )
+}

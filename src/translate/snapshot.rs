@@ -1,0 +1,107 @@
+//! Everything that a translation may know.
+
+use crate::api::{cloudflared::Cloudflared, dns_record::DnsRecord, edge_pod::EdgePod, tunnel::CloudflareTunnel};
+use crate::api::{gateway, gateway_config::CloudflareGatewayConfig};
+use crate::model::{Key, Kind, Source, Verdicts, dns::Zone};
+use k8s_openapi::api::apps::v1::{DaemonSet, Deployment};
+use k8s_openapi::api::core::v1::{Namespace, Secret, Service};
+use k8s_openapi::api::discovery::v1::EndpointSlice;
+use k8s_openapi::api::networking::v1::{Ingress, IngressClass};
+use kube::api::ObjectMeta;
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::sync::Arc;
+
+/// Cheap to clone: a change copies only the index of the kind that changed.
+pub type Store<T> = Arc<BTreeMap<Key, Arc<T>>>;
+
+/// What each ExternalName resolves to.
+pub type Lookups = BTreeMap<String, Result<Vec<IpAddr>, String>>;
+
+#[derive(Clone, Default)]
+pub struct Snapshot {
+    pub namespaces: Store<Namespace>,
+    pub services: Store<Service>,
+    pub endpoint_slices: Store<EndpointSlice>,
+    pub ingress_classes: Store<IngressClass>,
+    pub ingresses: Store<Ingress>,
+    pub gateway_classes: Store<gateway::GatewayClass>,
+    pub gateways: Store<gateway::Gateway>,
+    pub http_routes: Store<gateway::HttpRoute>,
+    pub reference_grants: Store<gateway::ReferenceGrant>,
+    pub gateway_configs: Store<CloudflareGatewayConfig>,
+    pub tunnels: Store<CloudflareTunnel>,
+    pub cloudflareds: Store<Cloudflared>,
+    pub dns_records: Store<DnsRecord>,
+    pub installs: Store<EdgePod>,
+    /// Only those that edgepod made in its own namespace.
+    pub secrets: Store<Secret>,
+    /// Only those that edgepod made.
+    pub deployments: Store<Deployment>,
+    pub daemon_sets: Store<DaemonSet>,
+    pub gateway_api_installed: bool,
+    pub lookups: Arc<Lookups>,
+    /// `None` until Cloudflare has answered.
+    pub zones: Option<Arc<Vec<Zone>>>,
+    pub verdicts: Verdicts,
+}
+
+impl Snapshot {
+    pub fn metadata(&self, source: &Source) -> Option<&ObjectMeta> {
+        let key = &source.key;
+        Some(match source.kind {
+            Kind::Ingress => &self.ingresses.get(key)?.metadata,
+            Kind::GatewayClass => &self.gateway_classes.get(key)?.metadata,
+            Kind::Gateway => &self.gateways.get(key)?.metadata,
+            Kind::HTTPRoute => &self.http_routes.get(key)?.metadata,
+            Kind::CloudflareGatewayConfig => &self.gateway_configs.get(key)?.metadata,
+            Kind::CloudflareTunnel => &self.tunnels.get(key)?.metadata,
+            Kind::Cloudflared => &self.cloudflareds.get(key)?.metadata,
+            Kind::DnsRecord => &self.dns_records.get(key)?.metadata,
+            Kind::EdgePod => &self.installs.get(key)?.metadata,
+        })
+    }
+}
+
+/// Short ways to read an object's metadata.
+pub trait Metadata {
+    fn key(&self) -> Key;
+    fn created(&self) -> i64;
+    fn annotation(&self, name: &str) -> Option<&str>;
+    fn label(&self, name: &str) -> Option<&str>;
+    fn is_terminating(&self) -> bool;
+    fn has_finalizer(&self, name: &str) -> bool;
+    /// The object in the same namespace that controls this one, if it is of that kind.
+    fn controller(&self, kind: Kind) -> Option<Key>;
+}
+
+impl Metadata for ObjectMeta {
+    fn key(&self) -> Key {
+        Key::new(self.namespace.as_deref().unwrap_or_default(), self.name.as_deref().unwrap_or_default())
+    }
+
+    fn created(&self) -> i64 {
+        self.creation_timestamp.as_ref().map_or(0, |time| time.0.as_second())
+    }
+
+    fn annotation(&self, name: &str) -> Option<&str> {
+        self.annotations.as_ref()?.get(name).map(String::as_str)
+    }
+
+    fn label(&self, name: &str) -> Option<&str> {
+        self.labels.as_ref()?.get(name).map(String::as_str)
+    }
+
+    fn is_terminating(&self) -> bool {
+        self.deletion_timestamp.is_some()
+    }
+
+    fn has_finalizer(&self, name: &str) -> bool {
+        self.finalizers.iter().flatten().any(|finalizer| finalizer == name)
+    }
+
+    fn controller(&self, kind: Kind) -> Option<Key> {
+        let owner = self.owner_references.iter().flatten().find(|owner| owner.controller == Some(true))?;
+        (owner.kind == kind.name()).then(|| Key::new(self.namespace.as_deref().unwrap_or_default(), &owner.name))
+    }
+}

@@ -1,0 +1,198 @@
+//! CloudflareTunnels: their rules, and the listener and connector of those that feed Envoy.
+
+mod ports;
+mod rules;
+
+use super::write::Child;
+use super::{Metadata, Pass, Settings, Snapshot, sites::Served};
+use crate::api::tunnel::{CloudflareTunnel, ConfigSource, NetworkRoute, TunnelSpec};
+use crate::api::{TemplateMetadata, names};
+use crate::model::{Connector, Fault, Key, Listener, Secret, Source, digest, rules::Rules};
+use ipnet::IpNet;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+/// The key of a tunnel's token in a Secret.
+pub const TOKEN_KEY: &str = "token";
+
+pub struct TunnelPlan {
+    pub object: Arc<CloudflareTunnel>,
+    pub feeds_envoy: bool,
+    pub rules: RulesPlan,
+    /// `None` leaves the routes at Cloudflare as they are.
+    pub routes: Option<Vec<NetworkRoute>>,
+    /// Another CloudflareTunnel describes the same tunnel, so this one must not touch it.
+    pub duplicate: bool,
+    pub take_over_rules: bool,
+    /// They tell the account, where the token sees several.
+    pub hostnames: Vec<String>,
+    /// Each makes the tunnel Degraded.
+    pub faults: Vec<Fault>,
+    pub dns: DnsTally,
+    /// Cloudflareds and DnsRecords that must go before the tunnel does.
+    pub dependents: usize,
+}
+
+#[derive(Clone, Debug, PartialEq, Hash)]
+pub enum RulesPlan {
+    Set(Rules),
+    /// The object gives none; someone may keep them in Cloudflare's dashboard.
+    Unmanaged,
+    /// They cannot be worked out now, so the last good ones stay.
+    Keep,
+}
+
+#[derive(Default)]
+pub struct DnsTally {
+    pub records: i32,
+    pub ready: i32,
+    /// Why the first record that is not ready is not.
+    pub fault: Option<Fault>,
+}
+
+/// The name at Cloudflare of a tunnel made for an Ingress or a Gateway. It is unique among installs.
+pub(super) fn generated_name(settings: &Settings, key: &Key) -> String {
+    format!("edgepod-{}.{}.{}", settings.owner_id, key.namespace, key.name)
+}
+
+/// The Secret, in edgepod's namespace, that keeps a tunnel's token for when Cloudflare's API is away.
+pub fn token_secret_name(tunnel_id: &str) -> String {
+    format!("tunnel-{}", digest(&[tunnel_id], 16))
+}
+
+pub fn stored_token(snapshot: &Snapshot, settings: &Settings, tunnel_id: &str) -> Option<Secret> {
+    let secret = snapshot.secrets.get(&settings.own(&token_secret_name(tunnel_id)))?;
+    Secret::tidy(std::str::from_utf8(&secret.data.as_ref()?.get(TOKEN_KEY)?.0).ok()?)
+}
+
+/// Gives an Ingress or a Gateway a tunnel of its own.
+pub(super) fn want_for(
+    pass: &mut Pass,
+    parent: &Source,
+    target: Source,
+    metadata: &TemplateMetadata,
+    spec: &TunnelSpec,
+) -> Result<Key, Fault> {
+    let key = target.key.clone();
+    let existing = pass.snapshot.tunnels.get(&key);
+    if !pass.want_child(Child { target, parent, metadata, spec }, existing.map(|tunnel| &tunnel.spec)) {
+        let message =
+            format!("it needs a CloudflareTunnel named {key}, but one exists that is not its own; rename either");
+        return Err(Fault::new("NameConflict", message));
+    }
+    if let Some(fault) = existing.and_then(|tunnel| super::report::unready(&tunnel.status.as_ref()?.conditions)) {
+        pass.fault(parent, Fault::new(&fault.reason, format!("CloudflareTunnel {key}: {fault}")));
+    }
+    pass.feeding.insert(key.clone());
+    Ok(key)
+}
+
+pub(super) fn translate(pass: &mut Pass, served: &mut BTreeMap<Key, Served>) {
+    let snapshot = pass.snapshot;
+    let mut oldest_first: Vec<_> = snapshot.tunnels.iter().collect();
+    oldest_first.sort_by_key(|(_, tunnel)| (tunnel.id().is_none(), tunnel.metadata.created()));
+    let mut ports = ports::Ports::new(pass.settings, &oldest_first);
+    let mut describers = BTreeMap::new();
+    for (key, object) in oldest_first {
+        let mut faults = Vec::new();
+        let id = object.id().or(object.spec.tunnel_id.as_deref());
+        let first = id.map(|id| *describers.entry(id).or_insert(key)).filter(|first| *first != key);
+        faults.extend(first.map(|first| {
+            Fault::new("TunnelInUse", format!("CloudflareTunnel {first} already describes this tunnel; use that one"))
+        }));
+        let feeds_envoy = pass.feeding.contains(key) && !object.metadata.is_terminating() && first.is_none();
+        let origin = if feeds_envoy {
+            ports.origin(pass, key, object).map_err(|fault| faults.push(fault)).ok().flatten()
+        } else {
+            None
+        };
+
+        // Whatever this tunnel's connector may dial, it dials from the node's own network.
+        let confined = feeds_envoy && !pass.settings.trusts(key);
+        let written =
+            object.spec.config.as_ref().filter(|config| !config.ingress.is_empty() || config.origin_request.is_some());
+        if confined && (written.is_some() || !object.spec.routes.is_empty()) {
+            let message = format!(
+                "config and routes are left out: this tunnel runs in the edge pod, where only namespace {} may have them; put them in a tunnel of their own, with spec.cloudflared",
+                pass.settings.namespace
+            );
+            faults.push(Fault::new("NotPermitted", message));
+        }
+        let (rules, fallback) = match (written.filter(|_| !confined), feeds_envoy) {
+            (_, true) if origin.is_none() => (RulesPlan::Keep, None),
+            (None, false) => (RulesPlan::Unmanaged, None),
+            (written, _) => match rules::build(written, origin.as_ref()) {
+                Ok(rules) => (RulesPlan::Set(rules.clone()), Some(rules)),
+                Err(fault) => {
+                    faults.push(fault);
+                    (RulesPlan::Keep, rules::build(None, origin.as_ref()).ok())
+                }
+            },
+        };
+        let routes =
+            network_routes(if confined { &[] } else { &object.spec.routes }).map_err(|fault| faults.push(fault)).ok();
+
+        let mut nothing = Served::default();
+        let served = served.get_mut(key).unwrap_or(&mut nothing);
+        if let (Some(origin), Some(rules)) = (origin, fallback) {
+            let (routes, reserved) = (std::mem::take(&mut served.routes), std::mem::take(&mut served.reserved));
+            let source = key.of(crate::model::Kind::CloudflareTunnel);
+            pass.out.model.listeners.insert(key.to_string(), Listener { source, origin, reserved, routes });
+            pass.out
+                .model
+                .connectors
+                .extend(connector(pass, object, rules).map(|connector| (key.to_string(), connector)));
+        }
+        let written_hosts = written.iter().flat_map(|config| &config.ingress).filter_map(|rule| rule.hostname.clone());
+        let plan = TunnelPlan {
+            object: object.clone(),
+            feeds_envoy,
+            rules,
+            routes,
+            duplicate: first.is_some(),
+            take_over_rules: object.metadata.annotation(names::TAKEOVER) == Some("true"),
+            hostnames: if id.is_some() {
+                Vec::new()
+            } else {
+                served.claims.iter().map(|claim| claim.host.to_string()).chain(written_hosts).collect()
+            },
+            faults,
+            dns: DnsTally::default(),
+            dependents: 0,
+        };
+        pass.out.tunnels.insert(key.clone(), plan);
+    }
+}
+
+/// Whether connectors get their rules from Cloudflare, which overrides any file.
+pub fn is_remote(tunnel: &CloudflareTunnel) -> bool {
+    tunnel.spec.config_source == Some(ConfigSource::Cloudflare)
+        || tunnel.status.as_ref().is_some_and(|status| status.seen.remote_config == Some(true))
+}
+
+fn connector(pass: &Pass, tunnel: &CloudflareTunnel, rules: Rules) -> Option<Connector> {
+    let remote = is_remote(tunnel);
+    // Until Cloudflare holds our rules, it would send the connector someone else's.
+    if remote && tunnel.status.as_ref()?.memory.written_rules.is_none() {
+        return None;
+    }
+    Some(Connector { token: stored_token(pass.snapshot, pass.settings, tunnel.id()?)?, rules, remote })
+}
+
+fn network_routes(written: &[NetworkRoute]) -> Result<Vec<NetworkRoute>, Fault> {
+    let mut routes: Vec<NetworkRoute> = Vec::new();
+    for route in written {
+        let text = route.network.trim();
+        let network = text.parse::<IpNet>().ok().or(text.parse::<std::net::IpAddr>().ok().map(IpNet::from));
+        let network = network
+            .ok_or_else(|| Fault::new("InvalidRoute", format!("route {text:?} is not a range such as 10.0.0.0/24")))?;
+        let route = NetworkRoute { network: network.trunc().to_string(), ..route.clone() };
+        if routes
+            .iter()
+            .all(|seen| (&seen.network, &seen.virtual_network_id) != (&route.network, &route.virtual_network_id))
+        {
+            routes.push(route);
+        }
+    }
+    Ok(routes)
+}
