@@ -4,5 +4,7 @@
 //! says how the modules fit together.
 
 pub mod api;
+pub mod cloudflare;
 pub mod model;
+pub mod telemetry;
 pub mod translate;

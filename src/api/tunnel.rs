@@ -246,3 +246,10 @@ impl CloudflareTunnel {
         self.spec.deletion_policy == Some(DeletionPolicy::Retain)
     }
 }
+
+impl TunnelMemory {
+    /// Whether there can be anything at Cloudflare to clean up.
+    pub fn may_exist(&self) -> bool {
+        self.id.is_some() || self.pending_name.is_some()
+    }
+}

@@ -1,0 +1,61 @@
+//! Cloudflare: the API client, and read-plan-apply for what edgepod owns there.
+
+pub mod account;
+mod client;
+pub mod dns;
+mod endpoints;
+mod error;
+pub mod mark;
+mod transport;
+pub mod tunnel;
+
+pub use client::Client;
+pub use error::Error;
+pub use transport::{Https, Transport};
+
+use serde::Serialize;
+use std::fmt;
+
+/// One change at Cloudflare, as it is logged and as `edgepod plan` prints it.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Change {
+    pub action: Action,
+    /// `tunnel`, `rules`, `route` or `record`.
+    pub kind: &'static str,
+    pub name: String,
+    pub detail: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Action {
+    Create,
+    Update,
+    Delete,
+}
+
+impl fmt::Display for Change {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        let action = match self.action {
+            Action::Create => "create",
+            Action::Update => "update",
+            Action::Delete => "delete",
+        };
+        write!(formatter, "{action} {} {}", self.kind, self.name)?;
+        if self.detail.is_empty() { Ok(()) } else { write!(formatter, ": {}", self.detail) }
+    }
+}
+
+/// Stores what a later run must know, before the call that depends on it is made.
+pub trait Journal<T: ?Sized> {
+    fn store(&self, value: &T) -> impl Future<Output = Result<(), Error>>;
+}
+
+/// For runs that change nothing, or that leave nothing to come back to.
+pub struct NoJournal;
+
+impl<T: ?Sized> Journal<T> for NoJournal {
+    async fn store(&self, _: &T) -> Result<(), Error> {
+        Ok(())
+    }
+}

@@ -1,0 +1,121 @@
+//! `/healthz`, `/readyz` and `/metrics`, on a TCP port for scrapers and on a unix socket for probes.
+
+use super::metrics;
+use anyhow::{Context, bail};
+use bytes::Bytes;
+use http::{Request, Response, StatusCode, header};
+use http_body_util::{BodyExt, Empty, Full, Limited};
+use hyper::{client, server::conn::http1, service::service_fn};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use std::convert::Infallible;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpListener, TcpSocket, TcpStream, UnixListener};
+use tokio::sync::watch;
+
+/// The probes' socket, in the state folder.
+pub const SOCKET: &str = "health.sock";
+const INSTALL_HEADER: &str = "edgepod-install";
+const MAX_BODY_BYTES: usize = 4 << 20;
+
+/// `Err` says what the pod is waiting for.
+pub type Readiness = Result<(), String>;
+
+#[derive(Clone)]
+pub struct Health {
+    /// Tells this install's pods from another's.
+    pub install: Arc<str>,
+    pub readiness: watch::Receiver<Readiness>,
+}
+
+impl Health {
+    /// The port is shared with this install's next pod during an upgrade, and with nothing else.
+    pub async fn bind(&self, address: SocketAddr) -> anyhow::Result<TcpListener> {
+        let taken = || {
+            format!(
+                "cannot listen on {address}; free port {}, or change --health-address (chart: ports.health)",
+                address.port()
+            )
+        };
+        let holder = get(TcpStream::connect(address), "/healthz", Duration::from_millis(500)).await;
+        if holder
+            .is_ok_and(|reply| reply.headers().get(INSTALL_HEADER).is_some_and(|install| *install != *self.install))
+        {
+            bail!("{} and --origin-ports: another edgepod install on this node has them", taken());
+        }
+        let listen = || {
+            let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+            socket.set_reuseaddr(true)?;
+            socket.set_reuseport(true)?;
+            socket.bind(address)?;
+            socket.listen(64)
+        };
+        listen().with_context(taken)
+    }
+
+    pub async fn serve(self, tcp: TcpListener, unix: UnixListener) {
+        loop {
+            let accepted = tokio::select! {
+                accepted = tcp.accept() => accepted.map(|(stream, _)| self.answer(stream)),
+                accepted = unix.accept() => accepted.map(|(stream, _)| self.answer(stream)),
+            };
+            if accepted.is_err() {
+                // Out of file descriptors, most likely.
+                tokio::time::sleep(Duration::from_millis(100)).await;
+            }
+        }
+    }
+
+    fn answer(&self, stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static) {
+        let health = self.clone();
+        let service = service_fn(move |request: Request<_>| {
+            std::future::ready(Ok::<_, Infallible>(health.respond(request.uri().path())))
+        });
+        let connection = http1::Builder::new()
+            .timer(TokioTimer::new())
+            .keep_alive(false)
+            .serve_connection(TokioIo::new(stream), service);
+        tokio::spawn(tokio::time::timeout(Duration::from_secs(10), connection));
+    }
+
+    fn respond(&self, path: &str) -> Response<Full<Bytes>> {
+        let readiness = self.readiness.borrow().clone();
+        let (status, media_type, body) = match (path, readiness) {
+            ("/healthz", _) | ("/readyz", Ok(())) => (StatusCode::OK, "text/plain", "ok\n".into()),
+            ("/readyz", Err(why)) => (StatusCode::SERVICE_UNAVAILABLE, "text/plain", format!("{why}\n")),
+            ("/metrics", readiness) => (
+                StatusCode::OK,
+                "application/openmetrics-text; version=1.0.0; charset=utf-8",
+                metrics::render(readiness.is_ok()),
+            ),
+            _ => (StatusCode::NOT_FOUND, "text/plain", "try /healthz, /readyz or /metrics\n".into()),
+        };
+        let response = Response::builder()
+            .status(status)
+            .header(header::CONTENT_TYPE, media_type)
+            .header(INSTALL_HEADER, &*self.install);
+        response.body(body.into()).unwrap_or_default()
+    }
+}
+
+/// One GET over a connection of its own, to a child or to edgepod itself.
+pub async fn get<S>(
+    connect: impl Future<Output = std::io::Result<S>>,
+    path: &str,
+    limit: Duration,
+) -> anyhow::Result<Response<Bytes>>
+where
+    S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
+{
+    let exchange = async {
+        let (mut sender, connection) = client::conn::http1::handshake(TokioIo::new(connect.await?)).await?;
+        tokio::spawn(connection);
+        let request = Request::get(path).header(header::HOST, "localhost").body(Empty::<Bytes>::new())?;
+        let (head, body) = sender.send_request(request).await?.into_parts();
+        let body = Limited::new(body, MAX_BODY_BYTES).collect().await.map_err(anyhow::Error::from_boxed)?;
+        Ok(Response::from_parts(head, body.to_bytes()))
+    };
+    tokio::time::timeout(limit, exchange).await.context("no answer in time")?
+}

@@ -1,0 +1,5 @@
+//! Logs, metrics and the health endpoints.
+
+pub mod health;
+pub mod logs;
+pub mod metrics;
