@@ -4,7 +4,15 @@
 //! says how the modules fit together.
 
 pub mod api;
+mod backoff;
+pub mod cli;
 pub mod cloudflare;
+mod cluster;
+mod controller;
+mod dataplane;
+mod envoy;
 pub mod model;
-pub mod telemetry;
+mod supervisor;
+mod telemetry;
 pub mod translate;
+mod xds;

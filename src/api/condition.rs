@@ -1,5 +1,6 @@
 //! Status conditions, with the same fields as Kubernetes' own.
 
+use crate::model::Fault;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -30,9 +31,20 @@ impl Condition {
         Self { r#type: r#type.into(), status, reason: reason.into(), message, ..Self::default() }
     }
 
-    /// A true condition with nothing more to say.
-    pub fn holds(r#type: &str) -> Self {
-        Self::new(r#type, true, r#type, "")
+    /// True unless there is a fault.
+    pub fn unless(r#type: &str, fault: Option<&Fault>) -> Self {
+        fault.map_or_else(
+            || Self::new(r#type, true, r#type, ""),
+            |fault| Self::new(r#type, false, &fault.reason, &fault.message),
+        )
+    }
+
+    /// True when there is a fault.
+    pub fn when(r#type: &str, fault: Option<&Fault>) -> Self {
+        fault.map_or_else(
+            || Self::new(r#type, false, "AsExpected", ""),
+            |fault| Self::new(r#type, true, &fault.reason, &fault.message),
+        )
     }
 
     pub fn is_true(&self) -> bool {

@@ -1,5 +1,7 @@
 //! The kinds that edgepod defines, the Gateway API kinds that it reads, and the names it answers to.
 
+#![allow(clippy::duplicated_attributes, reason = "printer columns of one type look like duplicates")]
+
 pub mod cloudflared;
 pub mod condition;
 pub mod dns_record;

@@ -9,6 +9,10 @@ pub const DEFAULT_TUNNEL: &str = "default";
 /// The EdgePod, in edgepod's namespace, that describes the install.
 pub const INSTALL: &str = "edgepod";
 
+/// The chart makes both. The role is bound in a namespace only while edgepod has work there.
+pub const SERVICE_ACCOUNT: &str = "edgepod";
+pub const TENANT_ROLE: &str = "edgepod-tenant";
+
 pub const TUNNEL_FINALIZER: &str = "cloudflaretunnel.cloudflare.unmango.dev/finalizer";
 pub const CLOUDFLARED_FINALIZER: &str = "cloudflared.unmango.dev/finalizer";
 pub const DNS_RECORD_FINALIZER: &str = "dnsrecord.cloudflare.unmango.dev/finalizer";
@@ -16,6 +20,8 @@ pub const DNS_RECORD_FINALIZER: &str = "dnsrecord.cloudflare.unmango.dev/finaliz
 pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
 pub const MANAGER: &str = "edgepod";
 pub const MANAGED_SELECTOR: &str = "app.kubernetes.io/managed-by=edgepod";
+/// On the Secrets that keep tunnels' tokens.
+pub const TUNNEL_ID_LABEL: &str = "cloudflare.unmango.dev/tunnel-id";
 /// On the pods of a Cloudflared.
 pub const CLOUDFLARED_LABEL: &str = "cloudflare.unmango.dev/cloudflared";
 
@@ -30,5 +36,7 @@ pub const DNS: &str = "cloudflare.unmango.dev/dns";
 pub const TAKEOVER: &str = "cloudflare.unmango.dev/takeover";
 /// On the EdgePod: lets one held set of deletions go ahead.
 pub const APPROVE_DELETIONS: &str = "cloudflare.unmango.dev/approve-deletions";
+/// On the EdgePod, set by `edgepod uninstall`: the controller serves and changes nothing.
+pub const UNINSTALLED: &str = "cloudflare.unmango.dev/uninstalled";
 /// Written by edgepod: a digest of what it last applied.
 pub const DIGEST: &str = "cloudflare.unmango.dev/digest";

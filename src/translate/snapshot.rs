@@ -7,6 +7,7 @@ use k8s_openapi::api::apps::v1::{DaemonSet, Deployment};
 use k8s_openapi::api::core::v1::{Namespace, Secret, Service};
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use k8s_openapi::api::networking::v1::{Ingress, IngressClass};
+use k8s_openapi::api::rbac::v1::RoleBinding;
 use kube::api::ObjectMeta;
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -39,6 +40,8 @@ pub struct Snapshot {
     /// Only those that edgepod made.
     pub deployments: Store<Deployment>,
     pub daemon_sets: Store<DaemonSet>,
+    /// Only those that edgepod made.
+    pub role_bindings: Store<RoleBinding>,
     pub gateway_api_installed: bool,
     pub lookups: Arc<Lookups>,
     /// `None` until Cloudflare has answered.

@@ -84,6 +84,16 @@ impl Syncer {
         Self { owner, limits, resync, tracked, listings: HashMap::new(), guard: guard::Guard::default() }
     }
 
+    pub fn tracked(&self) -> &BTreeSet<String> {
+        &self.tracked
+    }
+
+    /// How long until some zone is due to be read again.
+    pub fn until_stale(&self) -> Duration {
+        let left = self.listings.values().map(|listing| listing.expires.saturating_duration_since(Instant::now()));
+        left.min().unwrap_or(self.resync)
+    }
+
     /// Makes the next pass read every zone, as after a change of token.
     pub fn forget(&mut self) {
         self.listings.clear();
@@ -270,10 +280,11 @@ impl Syncer {
         }
     }
 
-    /// Deletes every record with our mark, for `edgepod uninstall`.
-    pub async fn purge(owner: &Owner, client: &Client, zone: &str) -> Result<Vec<Change>, Error> {
+    /// Deletes every record with our mark but those of the objects in `keep`, for `edgepod uninstall`.
+    pub async fn purge(owner: &Owner, client: &Client, zone: &str, keep: &[Key]) -> Result<Vec<Change>, Error> {
         let mut records = zone::read(client, owner, zone).await?;
-        let ours = records.iter().filter(|record| record.object().is_some());
+        let keep: BTreeSet<_> = keep.iter().map(super::mark::object_digest).collect();
+        let ours = records.iter().filter(|record| record.object().is_some_and(|object| !keep.contains(object)));
         let steps: Vec<_> = ours
             .map(|record| Step {
                 key: Key::new("", &record.name),

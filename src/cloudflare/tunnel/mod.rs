@@ -105,7 +105,10 @@ impl<J: Journal<TunnelMemory>> Run<'_, J> {
         let mut faults = Vec::new();
         let mut tolerate = |result: Result<(), Error>| match result {
             Err(error) if error.is_transient() => Err(error),
-            result => Ok(faults.extend(result.err().map(|error| error.fault()))),
+            result => {
+                faults.extend(result.err().map(|error| error.fault()));
+                Ok(())
+            }
         };
         tolerate(self.rename(calls, &mut tunnel).await)?;
         tolerate(self.rotate(calls, &mut token).await)?;

@@ -94,9 +94,7 @@ fn record_key(tunnel: &Key, host: &Host) -> Key {
         .collect();
     Key::new(
         &tunnel.namespace,
-        &format!("{}-{}", readable.trim_matches('-'), digest(&[&tunnel.name, host.as_str()], 8))
-            .trim_start_matches('-')
-            .to_owned(),
+        format!("{}-{}", readable.trim_matches('-'), digest(&[&tunnel.name, host.as_str()], 8)).trim_start_matches('-'),
     )
 }
 

@@ -16,11 +16,10 @@ const PUBLISHED: &str = "cloudflare.unmango.dev/Published";
 impl Pass<'_> {
     /// A condition that holds unless there is a fault, which is then also raised as an Event.
     pub(super) fn condition(&mut self, source: &Source, r#type: &str, fault: Option<&Fault>) -> Condition {
-        let Some(fault) = fault else { return Condition::holds(r#type) };
-        if fault.reason != PENDING {
+        if let Some(fault) = fault.filter(|fault| fault.reason != PENDING) {
             self.fault(source, fault.clone());
         }
-        Condition::new(r#type, false, &fault.reason, &fault.message)
+        Condition::unless(r#type, fault)
     }
 
     fn published(&self, source: &Source) -> Option<Condition> {

@@ -54,7 +54,7 @@ pub fn build(written: Option<&TunnelConfig>, origin: Option<&Origin>) -> Result<
 fn rule(entry: &IngressRule) -> Result<Value, String> {
     let host = Host::parse(entry.hostname.as_deref()).map_err(|fault| fault.message)?;
     let path = entry.path.as_deref().filter(|path| !path.is_empty());
-    if let Some(Err(error)) = path.map(|path| regex_syntax::ast::parse::Parser::new().parse(path)) {
+    if let Some(error) = path.and_then(|path| regex_syntax::ast::parse::Parser::new().parse(path).err()) {
         return Err(format!("path is not a regular expression: {}", error.kind()));
     }
     Ok(json!({

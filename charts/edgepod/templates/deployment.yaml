@@ -1,0 +1,120 @@
+{{- $parameters := .Values.gatewayClass.parametersRef }}
+{{- $settings := dict
+  "EDGEPOD_STATE_DIR" "/run/edgepod/state"
+  "EDGEPOD_API_TOKEN_FILE" "/etc/edgepod/token"
+  "EDGEPOD_API_URL" .Values.cloudflare.apiUrl
+  "EDGEPOD_ACCOUNT_ID" .Values.cloudflare.accountId
+  "EDGEPOD_RESYNC_INTERVAL" .Values.cloudflare.resyncInterval
+  "EDGEPOD_CLUSTER_NAME" .Values.clusterName
+  "EDGEPOD_KUBE_API_SERVER" .Values.kubeApiServer
+  "EDGEPOD_DRY_RUN" .Values.dryRun
+  "EDGEPOD_MAX_DELETIONS" (int64 .Values.dns.maxDeletions)
+  "EDGEPOD_MAX_DELETIONS_PERCENT" .Values.dns.maxDeletionsPercent
+  "EDGEPOD_TUNNEL_PER_INGRESS" .Values.ingressClass.tunnelPerIngress
+  "EDGEPOD_GATEWAY_CLASS_ENABLED" .Values.gatewayClass.enabled
+  "EDGEPOD_GATEWAY_CLASS_NAME" .Values.gatewayClass.name
+  "EDGEPOD_GATEWAY_CLASS_PARAMETERS" (list $parameters.namespace $parameters.name | compact | join "/")
+  "EDGEPOD_HEALTH_ADDRESS" (printf "%s:%v" .Values.healthHost .Values.ports.health)
+  "EDGEPOD_ORIGIN_PORTS" .Values.ports.origins
+  "EDGEPOD_ORIGIN_SOCKETS" .Values.originSockets
+  "EDGEPOD_DRAIN_TIMEOUT" (printf "%vs" .Values.drainTimeoutSeconds)
+  "EDGEPOD_ENVOY_WORKERS" .Values.envoy.workers
+  "EDGEPOD_LOG_LEVEL" .Values.log.level
+  "EDGEPOD_LOG_FORMAT" .Values.log.format
+}}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: edgepod
+  namespace: {{ .Release.Namespace }}
+  labels:
+    {{- include "edgepod.labels" . | nindent 4 }}
+spec:
+  replicas: 1
+  # Two controllers must not write at once.
+  strategy:
+    type: Recreate
+  selector:
+    matchLabels:
+      {{- include "edgepod.selector" . | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- merge (include "edgepod.selector" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
+      {{- with .Values.podAnnotations }}
+      annotations:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+    spec:
+      serviceAccountName: edgepod
+      # No ports are declared: on the host network they would become host ports, which bind the scheduler.
+      hostNetwork: true
+      dnsPolicy: Default
+      # A Service named edgepod would otherwise set EDGEPOD_* variables.
+      enableServiceLinks: false
+      terminationGracePeriodSeconds: {{ add .Values.drainTimeoutSeconds 10 }}
+      {{- range $field := list "priorityClassName" "imagePullSecrets" "nodeSelector" "affinity" "tolerations" }}
+      {{- with get $.Values $field }}
+      {{- dict $field . | toYaml | nindent 6 }}
+      {{- end }}
+      {{- end }}
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        seccompProfile:
+          type: RuntimeDefault
+      containers:
+        - name: edgepod
+          image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          args: [run]
+          env:
+            - name: EDGEPOD_NAMESPACE
+              valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
+            - name: EDGEPOD_NODE_IP
+              valueFrom: {fieldRef: {fieldPath: status.hostIP}}
+            {{- range $name, $value := $settings }}
+            {{- if ne (toString $value) "" }}
+            - {name: {{ $name }}, value: {{ $value | quote }}}
+            {{- end }}
+            {{- end }}
+            {{- with .Values.extraEnv }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+          # The probes use a unix socket: they need no network, and can reach no other pod's process.
+          livenessProbe:
+            exec: {command: [edgepod, probe, live]}
+            periodSeconds: 20
+            timeoutSeconds: 10
+          readinessProbe:
+            exec: {command: [edgepod, probe, ready]}
+            periodSeconds: 5
+            timeoutSeconds: 10
+          resources:
+            {{- toYaml .Values.resources | nindent 12 }}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+          terminationMessagePolicy: FallbackToLogsOnError
+          volumeMounts:
+            - {name: state, mountPath: /run/edgepod}
+            - {name: token, mountPath: /etc/edgepod, readOnly: true}
+            {{- with .Values.extraVolumeMounts }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+      volumes:
+        # Outlives the container, keeps tunnel tokens off the disk, and is gone after a reboot.
+        - name: state
+          emptyDir: {medium: Memory, sizeLimit: 64Mi}
+        - name: token
+          secret:
+            secretName: {{ .Values.cloudflare.auth.apiTokenRef.name | quote }}
+            optional: true
+            items:
+              - {key: {{ .Values.cloudflare.auth.apiTokenRef.key | quote }}, path: token}
+        {{- with .Values.extraVolumes }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}

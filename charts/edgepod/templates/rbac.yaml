@@ -1,0 +1,157 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: edgepod
+  namespace: {{ .Release.Namespace }}
+  labels:
+    {{- include "edgepod.labels" . | nindent 4 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: edgepod
+  labels:
+    {{- include "edgepod.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [""]
+    resources: [namespaces, services]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    verbs: [list, watch]
+  - apiGroups: [networking.k8s.io]
+    resources: [ingresses, ingressclasses]
+    verbs: [list, watch]
+  - apiGroups: [networking.k8s.io]
+    resources: [ingresses/status]
+    verbs: [patch]
+  - apiGroups: [gateway.networking.k8s.io]
+    resources: [gatewayclasses, gateways, httproutes, referencegrants]
+    verbs: [list, watch]
+  - apiGroups: [gateway.networking.k8s.io]
+    resources: [gatewayclasses/status, gateways/status, httproutes/status]
+    verbs: [patch]
+  {{- if .Values.gatewayClass.enabled }}
+  - apiGroups: [gateway.networking.k8s.io]
+    resources: [gatewayclasses]
+    verbs: [create]
+  - apiGroups: [gateway.networking.k8s.io]
+    resources: [gatewayclasses]
+    resourceNames: [{{ .Values.gatewayClass.name | quote }}]
+    verbs: [patch]
+  {{- end }}
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    resourceNames:
+      - gatewayclasses.gateway.networking.k8s.io
+      - gateways.gateway.networking.k8s.io
+      - httproutes.gateway.networking.k8s.io
+      - referencegrants.gateway.networking.k8s.io
+    verbs: [get]
+  - apiGroups: [cloudflare.unmango.dev]
+    resources: [cloudflaretunnels, cloudflareds, dnsrecords, edgepods]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [cloudflare.unmango.dev]
+    resources: [cloudflaregatewayconfigs]
+    verbs: [list, watch]
+  - apiGroups: [cloudflare.unmango.dev]
+    resources:
+      - cloudflaretunnels/status
+      - cloudflareds/status
+      - dnsrecords/status
+      - edgepods/status
+      - cloudflaregatewayconfigs/status
+    verbs: [patch]
+  - apiGroups: [apps]
+    resources: [deployments, daemonsets]
+    verbs: [list, watch]
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [rolebindings]
+    verbs: [list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: edgepod
+  labels:
+    {{- include "edgepod.labels" . | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: edgepod}
+{{ include "edgepod.subjects" . }}
+---
+# Never bound across the cluster. The controller binds it in a namespace while it has work there.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: edgepod-tenant
+  labels:
+    {{- include "edgepod.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get, create, patch, delete]
+  - apiGroups: [apps]
+    resources: [deployments, daemonsets]
+    verbs: [get, create, patch, delete]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: edgepod
+  namespace: {{ .Release.Namespace }}
+  labels:
+    {{- include "edgepod.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [list, watch]
+{{- range $name, $role := dict "edgepod" (list "Role" "edgepod") "edgepod-own-namespace" (list "ClusterRole" "edgepod-tenant") }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: {{ $name }}
+  namespace: {{ $.Release.Namespace }}
+  labels:
+    {{- include "edgepod.labels" $ | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ first $role }}, name: {{ last $role }}}
+{{ include "edgepod.subjects" $ }}
+{{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: edgepod-binder
+  labels:
+    {{- include "edgepod.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [rolebindings]
+    verbs: [create]
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [rolebindings]
+    resourceNames: [edgepod-tenant]
+    verbs: [delete]
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [clusterroles]
+    resourceNames: [edgepod-tenant]
+    verbs: [bind]
+{{- range .Values.rbac.namespaces }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ eq . "*" | ternary "ClusterRoleBinding" "RoleBinding" }}
+metadata:
+  name: edgepod-binder
+  {{- if ne . "*" }}
+  namespace: {{ . | quote }}
+  {{- end }}
+  labels:
+    {{- include "edgepod.labels" $ | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: edgepod-binder}
+{{ include "edgepod.subjects" $ }}
+{{- end }}

@@ -1,0 +1,105 @@
+image:
+  # The name that `make image` gives. A released chart names the published image.
+  repository: localhost/edgepod
+  # By default, the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+cloudflare:
+  auth:
+    # The Secret that holds the API token. The chart never makes it, and the pod waits for it.
+    apiTokenRef:
+      name: cloudflare
+      key: CLOUDFLARE_API_TOKEN
+  # Needed only if the token sees several accounts.
+  accountId: ""
+  # By default, Cloudflare's own.
+  apiUrl: ""
+  # How often Cloudflare is read to find and repair drift.
+  resyncInterval: 2m
+
+# The owner id at Cloudflare. A rebuilt cluster with the same name takes its tunnels and records back.
+clusterName: ""
+# The API server's address, such as https://10.0.0.1:6443. Needed on a node that runs no API server, and no
+# local proxy to one, while there is no kube-proxy.
+kubeApiServer: ""
+# Change nothing at Cloudflare, and report what would change.
+dryRun: false
+
+dns:
+  # A pass that would delete more than both waits for approval.
+  maxDeletions: 10
+  maxDeletionsPercent: 30
+
+ingressClass:
+  enabled: true
+  name: cloudflare
+  # Also serve Ingresses that name no class. That puts every one of them on the internet.
+  default: false
+  # Give every Ingress a tunnel of its own.
+  tunnelPerIngress: false
+
+gatewayClass:
+  # The controller makes the class once the Gateway API's CRDs are there.
+  enabled: true
+  name: cloudflare
+  # A CloudflareGatewayConfig: {name, namespace}. With none, Gateways use the default tunnel.
+  parametersRef: {}
+
+# All on the node's own network.
+ports:
+  # /healthz, /readyz and /metrics.
+  health: 17600
+  # Where cloudflared finds Envoy: one loopback port for each tunnel.
+  origins: 17610-17999
+# 0.0.0.0 lets other machines read /metrics.
+healthHost: 127.0.0.1
+# Use unix sockets in place of ports.origins, where the node's other processes are not trusted.
+originSockets: false
+# How long requests in flight may take when the pod stops.
+drainTimeoutSeconds: 30
+
+envoy:
+  workers: 2
+
+log:
+  level: info
+  format: json
+
+crds:
+  # They stay when the release is uninstalled.
+  enabled: true
+
+namespace:
+  # Makes the release's namespace, with the Pod Security label that the host network needs.
+  # auto: under Helm 4, unless the namespace exists already. true on an existing one needs --take-ownership.
+  manage: auto
+
+rbac:
+  # Other namespaces in which Cloudflareds may run and tunnel secrets may be read. "*" is all, and [] none.
+  namespaces: ["*"]
+
+resources:
+  requests:
+    cpu: 20m
+    memory: 128Mi
+priorityClassName: system-cluster-critical
+nodeSelector:
+  kubernetes.io/os: linux
+affinity: {}
+tolerations:
+  - {key: node.kubernetes.io/not-ready, operator: Exists}
+  - {key: node.kubernetes.io/network-unavailable, operator: Exists}
+  - {key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 60}
+  - {key: node.cloudprovider.kubernetes.io/uninitialized, operator: Exists}
+  - {key: node.cilium.io/agent-not-ready, operator: Exists}
+  - {key: node-role.kubernetes.io/control-plane, operator: Exists}
+  - {key: node-role.kubernetes.io/master, operator: Exists}
+  - {key: CriticalAddonsOnly, operator: Exists}
+podAnnotations: {}
+podLabels: {}
+# TUNNEL_* variables pass through to cloudflared.
+extraEnv: []
+extraVolumes: []
+extraVolumeMounts: []

@@ -1,0 +1,108 @@
+//! The commands that a person or a pod runs.
+
+mod options;
+mod plan;
+mod run;
+mod survey;
+mod uninstall;
+
+use crate::telemetry::health;
+use anyhow::Context;
+use clap::{Parser, Subcommand, ValueEnum};
+use std::io::Write;
+use std::process::ExitCode;
+use std::time::Duration;
+
+/// Puts a Kubernetes cluster on the internet through Cloudflare Tunnel, from one pod.
+#[derive(Parser)]
+#[command(version, max_term_width = 110)]
+pub struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the edge pod: the controller, Envoy and cloudflared
+    Run(Box<run::Arguments>),
+    /// Print what would change at Cloudflare
+    Plan(plan::Arguments),
+    /// Remove what this install owns at Cloudflare, and clear its finalizers
+    Uninstall(uninstall::Arguments),
+    /// Ask the edgepod in this pod whether it is alive or ready
+    Probe {
+        check: Check,
+        #[command(flatten)]
+        state: options::StateDir,
+    },
+    /// Print the CustomResourceDefinitions
+    Crds,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Check {
+    Live,
+    Ready,
+}
+
+pub fn main() -> ExitCode {
+    let command = Cli::parse().command;
+
+    let execute = || {
+        // One thread is enough, since no request passes through this process, and children die with this one.
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(16).build()?;
+        let outcome = runtime.block_on(Box::pin(command.execute()));
+        // A lookup that is stuck on a dead DNS server must not delay the exit.
+        runtime.shutdown_background();
+        outcome
+    };
+    match execute() {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error)
+            if error
+                .downcast_ref::<std::io::Error>()
+                .is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe) =>
+        {
+            ExitCode::FAILURE
+        }
+        Err(error) => {
+            eprintln!("edgepod: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+impl Command {
+    async fn execute(self) -> anyhow::Result<()> {
+        match self {
+            Self::Run(arguments) => run::run(*arguments).await,
+            Self::Plan(arguments) => plan::run(arguments).await,
+            Self::Uninstall(arguments) => uninstall::run(arguments).await,
+            Self::Probe { check, state } => probe(check, state).await,
+            Self::Crds => crds(),
+        }
+    }
+}
+
+async fn probe(check: Check, state: options::StateDir) -> anyhow::Result<()> {
+    let socket = state.path().join(health::SOCKET);
+    let path = match check {
+        Check::Live => "/healthz",
+        Check::Ready => "/readyz",
+    };
+    let reply = health::get(tokio::net::UnixStream::connect(&socket), path, Duration::from_secs(5)).await;
+    let reply = reply.with_context(|| format!("no edgepod answers at {}", socket.display()))?;
+    anyhow::ensure!(reply.status().is_success(), "{}", String::from_utf8_lossy(reply.body()).trim_end());
+    Ok(())
+}
+
+fn crds() -> anyhow::Result<()> {
+    for mut crd in crate::api::crds() {
+        // Deleting a CRD deletes its objects, and with them tunnels and DNS records.
+        let keep =
+            [("helm.sh/resource-policy", "keep"), ("argocd.argoproj.io/sync-options", "Delete=false,Prune=false")];
+        crd.metadata.annotations = Some(keep.into_iter().map(|(name, value)| (name.into(), value.into())).collect());
+        write!(std::io::stdout(), "---\n{}", serde_saphyr::to_string(&crd)?)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,114 @@
+//! Finding the API server. With no CNI or kube-proxy its Service address is dead, so local addresses are tried too.
+//!
+//! Every address must show a certificate from the cluster's CA, and TLS ends before a token is sent.
+
+use super::describe;
+use futures::stream::{FuturesUnordered, StreamExt};
+use http::Uri;
+use kube::{Client, Config};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::time::Duration;
+use tokio::time::{sleep, timeout};
+
+/// In every API server's certificate, whatever address it is reached at.
+const SERVICE_NAME: &str = "kubernetes.default.svc";
+/// The API server itself, k3s's load balancer, and Talos's KubePrism.
+const LOOPBACK_PORTS: [u16; 3] = [6443, 6444, 7445];
+const PROBE_TIMEOUT: Duration = Duration::from_secs(4);
+/// How long each address has before the next is tried beside it.
+const STAGGER: Duration = Duration::from_millis(50);
+
+#[derive(Clone, Debug, Default)]
+pub struct Locator {
+    pub explicit: Option<Uri>,
+    pub node_ip: Option<IpAddr>,
+}
+
+pub struct Connection {
+    pub client: Client,
+    pub url: Uri,
+}
+
+impl Locator {
+    pub async fn connect(&self) -> Result<Connection, String> {
+        let (base, in_cluster) = credentials().await?;
+        let mut tries: FuturesUnordered<_> = (0..)
+            .zip(self.candidates(&base, in_cluster))
+            .map(|(place, config)| attempt(config, STAGGER * place))
+            .collect();
+        let mut failures = Vec::new();
+        while let Some(outcome) = tries.next().await {
+            match outcome {
+                Ok(connection) => return Ok(connection),
+                Err(failure) => failures.push(failure),
+            }
+        }
+        failures.sort();
+        failures.dedup();
+        Err(format!(
+            "cannot reach the API server ({}); if it runs elsewhere, set --kube-api-server (chart: kubeApiServer)",
+            failures.join("; ")
+        ))
+    }
+
+    /// The Service address comes last: it fails whenever the pod network does.
+    fn candidates(&self, base: &Config, in_cluster: bool) -> Vec<Config> {
+        let at = |url: &Uri, name: Option<&str>| {
+            let mut config = base.clone();
+            (config.cluster_url, config.tls_server_name) = (url.clone(), name.map(str::to_owned));
+            config
+        };
+        let explicit = self.explicit.iter().flat_map(|url| [at(url, None), at(url, Some(SERVICE_NAME))]);
+        let loopback = LOOPBACK_PORTS.map(|port| SocketAddr::from((Ipv4Addr::LOCALHOST, port)));
+        let local = loopback.into_iter().chain(self.node_ip.map(|ip| SocketAddr::new(ip, 6443))).filter(|_| in_cluster);
+        let local = local
+            .filter_map(|address| format!("https://{address}").parse().ok())
+            .map(|url| at(&url, Some(SERVICE_NAME)));
+        explicit.chain(local).chain([base.clone()]).collect()
+    }
+}
+
+async fn credentials() -> Result<(Config, bool), String> {
+    let in_cluster = std::env::var_os("KUBECONFIG").is_none().then(Config::incluster).and_then(Result::ok);
+    let is_in_cluster = in_cluster.is_some();
+    let mut config = match in_cluster {
+        Some(config) => config,
+        None => Config::from_kubeconfig(&Default::default())
+            .await
+            .map_err(|error| format!("no ServiceAccount and no kubeconfig: {error}; set KUBECONFIG"))?,
+    };
+    config.connect_timeout = Some(PROBE_TIMEOUT);
+    // Every caller retries by itself, from fresh state.
+    config.default_retry = false;
+    Ok((config, is_in_cluster))
+}
+
+async fn attempt(config: Config, delay: Duration) -> Result<Connection, String> {
+    sleep(delay).await;
+    let url = config.cluster_url.clone();
+    let failed = |why: String| format!("{}: {why}", url.authority().map_or("", |authority| authority.as_str()));
+    let client = Client::try_from(config).map_err(|error| failed(describe(&error)))?;
+    probe(&client).await.map_err(failed)?;
+    Ok(Connection { client, url })
+}
+
+async fn probe(client: &Client) -> Result<(), String> {
+    match timeout(PROBE_TIMEOUT, client.apiserver_version()).await {
+        Ok(answer) => answer.map(drop).map_err(|error| describe(&error)),
+        Err(_) => Err("no answer".into()),
+    }
+}
+
+impl Connection {
+    /// Returns when the address has stopped answering. A watch on a dead address can stay silent for minutes.
+    pub async fn lost(&self) -> String {
+        loop {
+            sleep(Duration::from_secs(5)).await;
+            if probe(&self.client).await.is_err()
+                && let Err(why) = probe(&self.client).await
+            {
+                return why;
+            }
+        }
+    }
+}

@@ -1,0 +1,199 @@
+//! Keeps a snapshot of the cluster current.
+
+use super::describe;
+use crate::api::{gateway, names::MANAGED_SELECTOR};
+use crate::backoff::Backoff;
+use crate::telemetry::logs::OnChange;
+use crate::translate::{Metadata, Snapshot, Store};
+use futures::{FutureExt, StreamExt, future::LocalBoxFuture};
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube::runtime::watcher::{self, Event};
+use kube::{Api, Client, Resource};
+use serde::de::DeserializeOwned;
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Debug;
+use std::sync::Arc;
+use std::time::Duration;
+use tokio::sync::Notify;
+use tokio::time::sleep;
+
+/// How often a missing Gateway API CRD is looked for.
+const CRD_POLL: Duration = Duration::from_secs(3);
+/// A CRD that exists and is not served after this many looks is of a release too old to use.
+const CRD_PATIENCE: u32 = 5;
+
+trait Watched: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static {}
+impl<K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static> Watched for K {}
+
+type Field<K> = fn(&mut Snapshot) -> &mut Store<K>;
+
+pub struct Cache {
+    client: Client,
+    snapshot: RefCell<Snapshot>,
+    /// The kinds that have not been listed yet. `None` before the watches start.
+    unsynced: RefCell<Option<BTreeSet<String>>>,
+    changed: Notify,
+}
+
+impl Cache {
+    pub fn new(client: Client) -> Self {
+        Self { client, snapshot: RefCell::default(), unsynced: RefCell::default(), changed: Notify::new() }
+    }
+
+    /// Waits for a change. Returns nothing until every kind has been listed, because a partial view looks like deletions.
+    pub async fn next(&self) -> Snapshot {
+        loop {
+            self.changed.notified().await;
+            if self.unsynced.borrow().as_ref().is_some_and(BTreeSet::is_empty) {
+                return self.snapshot.borrow().clone();
+            }
+        }
+    }
+
+    /// Makes `next` return, for a change outside the cluster.
+    pub fn touch(&self) {
+        self.changed.notify_one();
+    }
+
+    pub fn unsynced(&self) -> Vec<String> {
+        self.unsynced.borrow().iter().flatten().cloned().collect()
+    }
+
+    /// Never returns.
+    pub async fn run(&self, namespace: &str) {
+        let (every, ours) = (watcher::Config::default(), watcher::Config::default().labels(MANAGED_SELECTOR));
+        let watches = [
+            self.everywhere(&every, |snapshot| &mut snapshot.namespaces),
+            self.everywhere(&every, |snapshot| &mut snapshot.services),
+            self.everywhere(&every, |snapshot| &mut snapshot.endpoint_slices),
+            self.everywhere(&every, |snapshot| &mut snapshot.ingress_classes),
+            self.everywhere(&every, |snapshot| &mut snapshot.ingresses),
+            self.everywhere(&every, |snapshot| &mut snapshot.gateway_classes),
+            self.everywhere(&every, |snapshot| &mut snapshot.gateways),
+            self.everywhere(&every, |snapshot| &mut snapshot.http_routes),
+            self.everywhere(&every, |snapshot| &mut snapshot.reference_grants),
+            self.everywhere(&every, |snapshot| &mut snapshot.gateway_configs),
+            self.everywhere(&every, |snapshot| &mut snapshot.tunnels),
+            self.everywhere(&every, |snapshot| &mut snapshot.cloudflareds),
+            self.everywhere(&every, |snapshot| &mut snapshot.dns_records),
+            self.everywhere(&ours, |snapshot| &mut snapshot.deployments),
+            self.everywhere(&ours, |snapshot| &mut snapshot.daemon_sets),
+            self.everywhere(&ours, |snapshot| &mut snapshot.role_bindings),
+            self.watch(Api::namespaced(self.client.clone(), namespace), &every, |snapshot| &mut snapshot.installs),
+            self.watch(Api::namespaced(self.client.clone(), namespace), &ours, |snapshot| &mut snapshot.secrets),
+        ];
+        futures::stream::FuturesUnordered::from_iter(watches).count().await;
+    }
+
+    fn everywhere<K: Watched>(&self, config: &watcher::Config, field: Field<K>) -> LocalBoxFuture<'_, ()> {
+        self.watch(Api::all(self.client.clone()), config, field)
+    }
+
+    fn watch<K: Watched>(&self, api: Api<K>, config: &watcher::Config, field: Field<K>) -> LocalBoxFuture<'_, ()> {
+        self.unsynced.borrow_mut().get_or_insert_default().insert(K::kind(&()).into());
+        let mut events = watcher::watcher(api, config.clone().page_size(250)).boxed();
+        let follow = async move {
+            let mut backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(3));
+            let (mut listed, mut misses, mut log) = (BTreeMap::new(), 0, OnChange::default());
+            while let Some(event) = events.next().await {
+                match event {
+                    Ok(Event::Init) => listed.clear(),
+                    Ok(Event::InitApply(object)) => drop(listed.insert(object.meta().key(), slim(object))),
+                    Ok(Event::InitDone) => {
+                        self.replace(field, std::mem::take(&mut listed), true);
+                        (misses, _, ()) = (0, log.clear(), backoff.reset());
+                    }
+                    Ok(Event::Apply(object)) => {
+                        self.edit(|snapshot| Arc::make_mut(field(snapshot)).insert(object.meta().key(), slim(object)))
+                    }
+                    Ok(Event::Delete(object)) => {
+                        self.edit(|snapshot| Arc::make_mut(field(snapshot)).remove(&object.meta().key()))
+                    }
+                    Err(error) if K::group(&()) == gateway::GROUP && code(&error) == Some(404) => {
+                        misses += 1;
+                        self.missing(field, misses, &mut log).await;
+                        sleep(CRD_POLL).await;
+                    }
+                    // The watch had fallen behind, and lists again.
+                    Err(error) if code(&error) == Some(410) => {}
+                    Err(error) => {
+                        complain::<K>(&error, &mut log);
+                        sleep(backoff.next_wait()).await;
+                    }
+                }
+            }
+        };
+        follow.boxed_local()
+    }
+
+    /// A 404 alone does not prove that there are no objects: the CRD may be there and not yet served.
+    async fn missing<K: Watched>(&self, field: Field<K>, misses: u32, log: &mut OnChange) {
+        let is_unsynced = self.unsynced().iter().any(|kind| *kind == K::kind(&()));
+        let is_empty = field(&mut self.snapshot.borrow_mut()).is_empty();
+        if !is_unsynced && is_empty && misses > 1 {
+            return;
+        }
+        let name = format!("{}.{}", K::plural(&()), K::group(&()));
+        match Api::<CustomResourceDefinition>::all(self.client.clone()).get_metadata_opt(&name).await {
+            Ok(None) => self.replace(field, BTreeMap::new(), false),
+            Ok(Some(_)) if misses >= CRD_PATIENCE && is_empty => {
+                log.warn(format!("CRD {name} does not serve {}; install Gateway API 1.0 or later", K::version(&())));
+                self.replace(field, BTreeMap::new(), false);
+            }
+            Ok(Some(_)) => {}
+            Err(error) => log.warn(format!("cannot read CRD {name}: {}", describe(&error))),
+        }
+    }
+
+    fn replace<K: Watched>(&self, field: Field<K>, objects: BTreeMap<crate::model::Key, Arc<K>>, served: bool) {
+        self.unsynced.borrow_mut().get_or_insert_default().remove(&*K::kind(&()));
+        self.edit(|snapshot| {
+            *field(snapshot) = Arc::new(objects);
+            if K::kind(&()) == gateway::GatewayClass::kind(&()) {
+                snapshot.gateway_api_installed = served;
+            }
+        });
+    }
+
+    fn edit<T>(&self, change: impl FnOnce(&mut Snapshot) -> T) {
+        change(&mut self.snapshot.borrow_mut());
+        self.touch();
+    }
+}
+
+/// Drops the parts of an object that are often larger than the rest, and never read.
+fn slim<K: Watched>(mut object: K) -> Arc<K> {
+    let metadata = object.meta_mut();
+    metadata.managed_fields = None;
+    metadata
+        .annotations
+        .iter_mut()
+        .for_each(|annotations| drop(annotations.remove("kubectl.kubernetes.io/last-applied-configuration")));
+    metadata.annotations.take_if(|annotations| annotations.is_empty());
+    Arc::new(object)
+}
+
+fn cause(error: &watcher::Error) -> Option<&kube::Error> {
+    use watcher::Error::{InitialListFailed, WatchFailed, WatchStartFailed};
+    if let InitialListFailed(cause) | WatchStartFailed(cause) | WatchFailed(cause) = error { Some(cause) } else { None }
+}
+
+fn code(error: &watcher::Error) -> Option<u16> {
+    match (error, cause(error)) {
+        (watcher::Error::WatchError(status), _) | (_, Some(kube::Error::Api(status))) => Some(status.code),
+        _ => None,
+    }
+}
+
+fn complain<K: Watched>(error: &watcher::Error, log: &mut OnChange) {
+    let (kind, why) = (K::kind(&()), cause(error).map_or_else(|| error.to_string(), describe));
+    match (code(error), cause(error)) {
+        (Some(404), _) => log.warn(format!(
+            "waiting for the CRD of {kind}; the chart installs it, and so does `edgepod crds | kubectl apply -f -`"
+        )),
+        (Some(401 | 403), _) | (_, Some(kube::Error::SerdeError(_))) => log.warn(format!("cannot watch {kind}: {why}")),
+        // An outage is reported once, by whoever holds the connection.
+        _ => tracing::debug!("the watch of {kind} broke: {why}"),
+    }
+}

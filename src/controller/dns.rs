@@ -1,0 +1,188 @@
+//! Reconciles the DnsRecords with Cloudflare, and reports on the install as a whole.
+
+use super::{Context, View, access::Access};
+use crate::api::condition::{self, Condition, READY, succeed};
+use crate::api::dns_record::{DnsRecord, DnsRecordStatus};
+use crate::api::edge_pod::{DELETIONS_HELD, EdgePod, EdgePodStatus};
+use crate::api::names::{APPROVE_DELETIONS, DNS_RECORD_FINALIZER, UNINSTALLED};
+use crate::backoff::Backoff;
+use crate::cloudflare::dns::{Inputs, Outcome, Report, Syncer};
+use crate::cloudflare::{Error, Journal};
+use crate::cluster::{describe, write};
+use crate::model::{Fault, Key, Kind, fingerprint};
+use crate::translate::{Metadata, write::Write};
+use serde_json::json;
+use std::collections::{BTreeSet, HashSet, VecDeque};
+use std::time::Duration;
+use tokio::time::{Instant, sleep_until};
+
+/// Each recent change adds this to the time between passes: one edit goes at once, and a thousand share a few calls.
+const SPACING_PER_CHANGE: Duration = Duration::from_millis(50);
+const LONGEST_SPACING: Duration = Duration::from_secs(10);
+const RECENT: Duration = Duration::from_secs(20);
+const WRITE_RETRY: Duration = Duration::from_secs(2);
+
+struct ZoneJournal<'a> {
+    kube: &'a kube::Client,
+    install: &'a EdgePod,
+}
+
+impl Journal<BTreeSet<String>> for ZoneJournal<'_> {
+    async fn store(&self, zones: &BTreeSet<String>) -> Result<(), Error> {
+        let metadata = &self.install.metadata;
+        let write = Write::status_fields(&metadata.key().of(Kind::EdgePod), metadata, json!({"zones": zones}));
+        write::perform(self.kube, &write)
+            .await
+            .map_err(|error| Error::Unavailable(format!("cannot write the EdgePod's status: {}", describe(&error))))
+    }
+}
+
+#[derive(Default)]
+struct Pacing {
+    known: Option<HashSet<u64>>,
+    recent: VecDeque<(Instant, usize)>,
+}
+
+impl Pacing {
+    /// Notes a pass over `view`. Returns when the next may start.
+    fn after(&mut self, view: &View) -> Instant {
+        let now: HashSet<_> =
+            view.translation.records.iter().map(|want| fingerprint(&(&want.key, &want.intent))).collect();
+        self.recent.retain(|(when, _)| when.elapsed() < RECENT);
+        self.recent.extend(self.known.as_ref().map(|known| (Instant::now(), now.difference(known).count())));
+        self.known = Some(now);
+        let changes: usize = self.recent.iter().map(|(_, count)| count).sum();
+        Instant::now() + (SPACING_PER_CHANGE * changes as u32).min(LONGEST_SPACING)
+    }
+}
+
+pub(super) async fn run(mut context: Context<'_>) {
+    let (settings, key) = (context.settings, context.settings.install());
+    let (mut syncer, mut report, mut pacing) = (None, Report::default(), Pacing::default());
+    let (mut reported_for, mut epoch, mut due, mut backoff) = (None, 0, Instant::now(), Backoff::for_calls());
+    loop {
+        let (view, access) = context.current();
+        let Some(install) = view.snapshot.installs.get(&key) else {
+            context.changed_or(None).await;
+            continue;
+        };
+        let tracked = || install.status.iter().flat_map(|status| status.zones.clone()).collect();
+        let syncer = syncer.get_or_insert_with(|| {
+            Syncer::new(view.owner.clone(), settings.deletion_limits, settings.resync, tracked())
+        });
+        let (wants, approval) = (&view.translation.records, install.metadata.annotation(APPROVE_DELETIONS));
+        let inputs = Some(fingerprint(&(wants, approval, &access)));
+        let mut next_pass = Instant::now();
+        if std::mem::replace(&mut reported_for, inputs) != inputs || due <= Instant::now() {
+            if std::mem::replace(&mut epoch, access.epoch) != access.epoch {
+                syncer.forget();
+            }
+            let without_zone = count_without_zone(&report);
+            report = match &access.reach {
+                Err(fault) => {
+                    syncer.forget();
+                    syncer.offline(wants, fault)
+                }
+                Ok(reach) => {
+                    let (client, journal) = (&context.cloudflare.client, &ZoneJournal { kube: context.kube, install });
+                    syncer.pass(&Inputs { client, zones: &reach.zones, wants, approval, journal }).await
+                }
+            };
+            if count_without_zone(&report) > without_zone {
+                context.cloudflare.refresh();
+            }
+            next_pass = pacing.after(&view);
+            match &report.failure {
+                Some(_) => next_pass = next_pass.max(Instant::now() + backoff.next_wait()),
+                None => backoff.reset(),
+            }
+            due = if report.failure.is_some() {
+                next_pass
+            } else {
+                Instant::now() + report.again.unwrap_or(settings.resync).min(syncer.until_stale())
+            };
+        }
+        let records = report
+            .outcomes
+            .iter()
+            .filter_map(|(key, outcome)| record_write(key, view.snapshot.dns_records.get(key)?, outcome));
+        let writes: Vec<_> = records.chain(install_write(install, &view, &access, syncer.tracked(), &report)).collect();
+        let failed = !write::perform_all(context.kube, &writes).await.is_empty();
+        drop(view);
+        sleep_until(next_pass).await;
+        context.changed_or(Some(if failed { due.min(Instant::now() + WRITE_RETRY) } else { due })).await;
+    }
+}
+
+fn count_without_zone(report: &Report) -> usize {
+    report
+        .outcomes
+        .values()
+        .filter(|outcome| matches!(outcome, Outcome::Blocked(fault) if fault.reason == "NoZone"))
+        .count()
+}
+
+fn record_write(key: &Key, object: &DnsRecord, outcome: &Outcome) -> Option<Write> {
+    let (source, metadata, old) =
+        (key.of(Kind::DnsRecord), &object.metadata, object.status.clone().unwrap_or_default());
+    let is_ready = old.observed_generation == metadata.generation
+        && condition::find(&old.conditions, READY).is_some_and(Condition::is_true);
+    let (mut new, fault) = match outcome {
+        Outcome::Gone => return Write::finalizer(&source, metadata, DNS_RECORD_FINALIZER, false),
+        Outcome::Unknown(_) if is_ready => return None,
+        Outcome::Unknown(fault) | Outcome::Blocked(fault) => (old.clone(), Some(fault)),
+        Outcome::Synced { zone, record } => {
+            let status = DnsRecordStatus {
+                id: Some(record.id.clone()),
+                zone_id: Some(zone.clone()),
+                name: Some(record.name.clone()),
+                comment: Some(record.comment.clone()),
+                content: Some(record.value.content.clone()),
+                r#type: Some(record.value.r#type.clone()),
+                ..DnsRecordStatus::default()
+            };
+            (status, None)
+        }
+    };
+    new.observed_generation = metadata.generation;
+    new.conditions = succeed(&old.conditions, vec![Condition::unless(READY, fault)], metadata.generation);
+    Write::status(&source, metadata, &old, &new)
+}
+
+fn install_write(
+    install: &EdgePod,
+    view: &View,
+    access: &Access,
+    zones: &BTreeSet<String>,
+    report: &Report,
+) -> Option<Write> {
+    let (metadata, old) = (&install.metadata, install.status.clone().unwrap_or_default());
+    let fault = access.reach.clone().err().or(report.held.clone()).or(report.failure.as_ref().map(Error::fault));
+    let conditions =
+        vec![Condition::unless(READY, fault.as_ref()), Condition::when(DELETIONS_HELD, report.held.as_ref())];
+    let new = EdgePodStatus {
+        observed_generation: metadata.generation,
+        owner_id: Some(view.owner.id.clone()),
+        zones: zones.iter().cloned().collect(),
+        conditions: succeed(&old.conditions, conditions, metadata.generation),
+    };
+    Write::status(&metadata.key().of(Kind::EdgePod), metadata, &old, &new)
+}
+
+/// Tells `edgepod uninstall` that the reconcilers have stopped.
+pub(super) async fn report_uninstalled(context: &mut Context<'_>) {
+    let (view, _) = context.current();
+    let Some(install) = view.snapshot.installs.get(&context.settings.install()) else { return };
+    let fault = Fault::new(
+        "Uninstalled",
+        format!("`edgepod uninstall` has stopped this install; remove the annotation {UNINSTALLED} to start it again"),
+    );
+    tracing::warn!("{fault}");
+    let conditions = succeed(&[], vec![Condition::unless(READY, Some(&fault))], install.metadata.generation);
+    let write = Write::status_fields(
+        &install.metadata.key().of(Kind::EdgePod),
+        &install.metadata,
+        json!({"conditions": conditions}),
+    );
+    write::perform(context.kube, &write).await.ok();
+}

@@ -1,0 +1,127 @@
+//! Everything that carries traffic in one pod. It is given models, and goes on serving the last good one for
+//! as long as no other comes.
+
+mod publisher;
+mod saved;
+
+use crate::model::{Model, Verdicts};
+use crate::supervisor::connectors::{Connectors, States, Wanted};
+use crate::supervisor::{Settings, envoy, process};
+use crate::telemetry::health::{self, Health, Readiness};
+use crate::xds;
+use anyhow::Context;
+use nix::fcntl::{Flock, FlockArg};
+use std::fs::{self, File};
+use std::net::SocketAddr;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::Path;
+use std::sync::Arc;
+use tokio::net::UnixListener;
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+/// The channels between a data plane and whatever feeds it.
+#[derive(Clone, Default)]
+pub struct DataPlane {
+    /// In: what to serve.
+    pub desired: watch::Sender<Option<Arc<Model>>>,
+    /// In: why the feeder cannot do its work, for `/readyz` to say while there is nothing to serve.
+    pub hindrance: watch::Sender<Option<String>>,
+    pub verdicts: watch::Sender<Verdicts>,
+    pub connectors: watch::Sender<States>,
+    accepted: watch::Sender<Option<Arc<Model>>>,
+    envoy: watch::Sender<envoy::State>,
+}
+
+impl DataPlane {
+    /// Returns after `stop`, when the connectors have drained and Envoy has ended.
+    pub async fn run(
+        &self,
+        settings: &Settings,
+        install: &str,
+        health_address: SocketAddr,
+        stop: &CancellationToken,
+    ) -> anyhow::Result<()> {
+        let folder = &settings.state_dir;
+        let _lock = claim(folder).with_context(|| format!("cannot use {} as --state-dir", folder.display()))?;
+        let readiness = watch::Sender::new(Err("starting".into()));
+        let health = Health { install: install.into(), readiness: readiness.subscribe() };
+        let health_port = health.bind(health_address).await?;
+        tokio::spawn(health.serve(health_port, listen(&folder.join(health::SOCKET))?));
+        tokio::spawn(process::reaper()?);
+
+        let (server, envoy) = (xds::Server::default(), self.envoy.subscribe());
+        let xds =
+            server.clone().serve(listen(&folder.join(envoy::XDS_SOCKET))?, move |pid| envoy.borrow().pid == Some(pid));
+        let wanted = watch::Sender::new(Wanted::new());
+        let connectors = Connectors {
+            settings: settings.clone(),
+            wanted: wanted.subscribe(),
+            envoy: self.envoy.subscribe(),
+            states: self.connectors.clone(),
+            stop: stop.clone(),
+        };
+        let drained = CancellationToken::new();
+        let drain = async {
+            connectors.supervise().await;
+            drained.cancel();
+        };
+        let for_ever = async {
+            tokio::join!(
+                publisher::run(self, &server, &wanted),
+                saved::keep(self, folder),
+                self.track_readiness(&readiness, stop)
+            )
+        };
+        tokio::select! {
+            _ = async { tokio::join!(drain, envoy::supervise(settings, &self.envoy, &drained)) } => Ok(()),
+            ended = xds => Err(ended.map_or_else(anyhow::Error::from, |()| anyhow::anyhow!("its socket closed"))).context("the xDS server stopped"),
+            _ = for_ever => Ok(()),
+        }
+    }
+
+    async fn track_readiness(&self, readiness: &watch::Sender<Readiness>, stop: &CancellationToken) {
+        let (mut accepted, mut envoy) = (self.accepted.subscribe(), self.envoy.subscribe());
+        let (mut connectors, mut hindrance) = (self.connectors.subscribe(), self.hindrance.subscribe());
+        loop {
+            readiness.send_replace(if stop.is_cancelled() { Err("draining".into()) } else { self.readiness() }).ok();
+            tokio::select! {
+                _ = accepted.changed() => {}
+                _ = envoy.changed() => {}
+                _ = connectors.changed() => {}
+                _ = hindrance.changed() => {}
+                () = stop.cancelled(), if !stop.is_cancelled() => {}
+            }
+        }
+    }
+
+    /// One tenant's broken tunnel must not make the pod unready, so only the default tunnel counts.
+    fn readiness(&self) -> Readiness {
+        let waiting =
+            |what: &str| Err(self.hindrance.borrow().clone().unwrap_or_else(|| format!("waiting for {what}")));
+        let Some(model) = self.accepted.borrow().clone() else { return waiting("the first configuration") };
+        if !self.envoy.borrow().serving {
+            return Err("Envoy is not serving yet".into());
+        }
+        let Some(tunnel) = &model.required_connector else { return Ok(()) };
+        match self.connectors.borrow().get(tunnel) {
+            Some(true) => Ok(()),
+            Some(false) => Err(format!("cloudflared of tunnel {tunnel} is not connected to Cloudflare's edge")),
+            None => waiting(&format!("CloudflareTunnel {tunnel}")),
+        }
+    }
+}
+
+/// Makes the folder, and makes sure that it is ours alone: it holds tunnel tokens and Envoy's admin socket.
+fn claim(folder: &Path) -> anyhow::Result<Flock<File>> {
+    fs::DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+    let handle = File::open(folder)?;
+    anyhow::ensure!(handle.metadata()?.uid() == nix::unistd::geteuid().as_raw(), "it belongs to another user");
+    handle.set_permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700))?;
+    Flock::lock(handle, FlockArg::LockExclusiveNonblock).map_err(|_| anyhow::anyhow!("another edgepod is using it"))
+}
+
+fn listen(path: &Path) -> anyhow::Result<UnixListener> {
+    fs::remove_file(path).ok();
+    UnixListener::bind(path).with_context(|| format!("cannot listen on {}; use a shorter --state-dir", path.display()))
+}

@@ -1,0 +1,74 @@
+//! What Envoy starts from: where its admin socket is, and where to ask for the rest.
+
+use super::{cluster, from_ads, private_socket, seconds};
+use envoy_types::pb::envoy::config::bootstrap::v3::{self as bootstrap, Bootstrap, runtime_layer::LayerSpecifier};
+use envoy_types::pb::envoy::config::cluster::v3::Cluster;
+use envoy_types::pb::envoy::config::core::v3::{self as core, api_config_source::ApiType, grpc_service};
+use envoy_types::pb::envoy::config::metrics::v3::{StatsConfig, StatsMatcher, stats_matcher};
+use envoy_types::pb::google::protobuf::{Struct, Value, value::Kind};
+use prost::Message;
+use std::path::Path;
+
+const XDS_CLUSTER: &str = "xds";
+/// Envoy's default of 100 refuses everyday patterns.
+const MAX_REGEX_PROGRAM: f64 = 4096.0;
+
+/// The bootstrap as a binary protobuf file.
+pub fn encode(xds_socket: &Path, admin_socket: &Path) -> Vec<u8> {
+    let xds = Cluster {
+        name: XDS_CLUSTER.into(),
+        connect_timeout: seconds(5),
+        load_assignment: Some(cluster::assignment(XDS_CLUSTER, [private_socket(xds_socket)])),
+        typed_extension_protocol_options: cluster::protocol(true, None, None),
+        ..Default::default()
+    };
+    let target = grpc_service::TargetSpecifier::EnvoyGrpc(grpc_service::EnvoyGrpc {
+        cluster_name: XDS_CLUSTER.into(),
+        ..Default::default()
+    });
+    let ads = core::ApiConfigSource {
+        api_type: ApiType::DeltaGrpc.into(),
+        transport_api_version: core::ApiVersion::V3.into(),
+        grpc_services: vec![core::GrpcService { target_specifier: Some(target), ..Default::default() }],
+        set_node_on_first_message_only: true,
+        ..Default::default()
+    };
+    let runtime =
+        [("re2.max_program_size.error_level", MAX_REGEX_PROGRAM), ("overload.global_downstream_max_connections", 1e6)];
+    let fields = runtime
+        .into_iter()
+        .map(|(name, number)| (name.into(), Value { kind: Some(Kind::NumberValue(number)) }))
+        .collect();
+    let layer = bootstrap::RuntimeLayer {
+        name: "edgepod".into(),
+        layer_specifier: Some(LayerSpecifier::StaticLayer(Struct { fields })),
+    };
+    Bootstrap {
+        node: Some(core::Node { id: "edgepod".into(), cluster: "edgepod".into(), ..Default::default() }),
+        admin: Some(bootstrap::Admin {
+            address: private_socket(admin_socket),
+            ignore_global_conn_limit: true,
+            ..Default::default()
+        }),
+        static_resources: Some(bootstrap::bootstrap::StaticResources { clusters: vec![xds], ..Default::default() }),
+        dynamic_resources: Some(bootstrap::bootstrap::DynamicResources {
+            ads_config: Some(ads),
+            cds_config: from_ads(),
+            lds_config: from_ads(),
+            ..Default::default()
+        }),
+        layered_runtime: Some(bootstrap::LayeredRuntime { layers: vec![layer] }),
+        // Statistics are most of what a cluster costs, and nothing reads them.
+        stats_config: Some(StatsConfig {
+            stats_matcher: Some(StatsMatcher { stats_matcher: Some(stats_matcher::StatsMatcher::RejectAll(true)) }),
+            ..Default::default()
+        }),
+        // The supervisor's probe sees only the main thread. This catches a stuck worker.
+        watchdogs: Some(bootstrap::Watchdogs {
+            worker_watchdog: Some(bootstrap::Watchdog { kill_timeout: seconds(30), ..Default::default() }),
+            main_thread_watchdog: None,
+        }),
+        ..Default::default()
+    }
+    .encode_to_vec()
+}

@@ -1,0 +1,87 @@
+//! Virtual hosts and what their routes match.
+
+use super::action;
+use crate::model::route::{Matcher, PathMatch, Route, TextMatch};
+use crate::model::{Listener, hostname::Host};
+use envoy_types::pb::envoy::config::core::v3::header_value_option::HeaderAppendAction;
+use envoy_types::pb::envoy::config::route::v3::{self as route, route_match::PathSpecifier};
+use envoy_types::pb::envoy::r#type::matcher::v3::{RegexMatcher, StringMatcher, string_matcher::MatchPattern};
+use std::collections::BTreeMap;
+
+/// Cloudflare appends to what a visitor sends in these, or passes it on, so they are written afresh.
+const FORWARDED: [(&str, &str); 3] = [
+    ("x-forwarded-for", "%REQ(cf-connecting-ip)%"),
+    ("x-real-ip", "%REQ(cf-connecting-ip)%"),
+    ("x-forwarded-host", "%REQ(:authority)%"),
+];
+const UNTRUSTED: [&str; 3] = ["forwarded", "x-forwarded-port", "x-envoy-external-address"];
+
+pub fn configuration(name: &str, listener: &Listener) -> route::RouteConfiguration {
+    let mut hosts: BTreeMap<&Host, Vec<&Route>> = listener.reserved.iter().map(|host| (host, Vec::new())).collect();
+    listener.routes.iter().for_each(|route| hosts.entry(&route.host).or_default().push(route));
+    let virtual_host = |(host, mut routes): (&Host, Vec<&Route>)| {
+        routes.sort_by(|a, b| a.precedence(b));
+        let routes = routes
+            .into_iter()
+            .map(|route| route::Route { r#match: Some(matcher(route)), ..action::route(&route.rule) })
+            .collect();
+        route::VirtualHost { name: host.to_string(), domains: vec![host.to_string()], routes, ..Default::default() }
+    };
+    route::RouteConfiguration {
+        name: name.into(),
+        virtual_hosts: hosts.into_iter().map(virtual_host).collect(),
+        ignore_port_in_host_matching: true,
+        request_headers_to_remove: FORWARDED.iter().map(|(name, _)| *name).chain(UNTRUSTED).map(String::from).collect(),
+        request_headers_to_add: FORWARDED
+            .map(|(name, format)| action::header(name, format.into(), HeaderAppendAction::OverwriteIfExistsOrAdd))
+            .into(),
+        most_specific_header_mutations_wins: true,
+        ..Default::default()
+    }
+}
+
+fn matcher(route: &Route) -> route::RouteMatch {
+    let Matcher { path, method, headers, query } = &route.rule.matcher;
+    let path = match path {
+        PathMatch::Exact(path) => PathSpecifier::Path(path.clone()),
+        PathMatch::Regex(pattern) => PathSpecifier::SafeRegex(regex(pattern)),
+        PathMatch::Segments(prefix) if !prefix.is_empty() => PathSpecifier::PathSeparatedPrefix(prefix.clone()),
+        PathMatch::StartsWith(prefix) => PathSpecifier::Prefix(prefix.clone()),
+        PathMatch::Segments(_) | PathMatch::Fallback => PathSpecifier::Prefix("/".into()),
+    };
+    let suffix = route.host.wildcard_suffix().filter(|_| route.one_label);
+    let one_label = suffix.map(|suffix| TextMatch::Regex(format!(r"(?i)[^.]+{}(:\d+)?", regex_syntax::escape(suffix))));
+    let method = method.clone().map(TextMatch::Exact);
+    let pseudo = [(":authority", &one_label), (":method", &method)]
+        .into_iter()
+        .filter_map(|(name, text)| Some((name, text.as_ref()?)));
+    let header = |(name, text): (&str, &TextMatch)| route::HeaderMatcher {
+        name: name.into(),
+        header_match_specifier: Some(route::header_matcher::HeaderMatchSpecifier::StringMatch(string(text))),
+        ..Default::default()
+    };
+    let parameter = |(name, text): &(String, TextMatch)| route::QueryParameterMatcher {
+        name: name.clone(),
+        query_parameter_match_specifier: Some(
+            route::query_parameter_matcher::QueryParameterMatchSpecifier::StringMatch(string(text)),
+        ),
+    };
+    route::RouteMatch {
+        path_specifier: Some(path),
+        headers: pseudo.chain(headers.iter().map(|(name, text)| (name.as_str(), text))).map(header).collect(),
+        query_parameters: query.iter().map(parameter).collect(),
+        ..Default::default()
+    }
+}
+
+fn string(text: &TextMatch) -> StringMatcher {
+    let pattern = match text {
+        TextMatch::Exact(text) => MatchPattern::Exact(text.clone()),
+        TextMatch::Regex(pattern) => MatchPattern::SafeRegex(regex(pattern)),
+    };
+    StringMatcher { match_pattern: Some(pattern), ..Default::default() }
+}
+
+pub fn regex(pattern: &str) -> RegexMatcher {
+    RegexMatcher { regex: pattern.into(), ..Default::default() }
+}

@@ -1,0 +1,105 @@
+//! One cloudflared process, from its start to the end of its drain.
+
+use super::process::{Child, clean_command};
+use super::{PROBE_TIMEOUT, SILENCE, Settings, output::Label};
+use crate::model::{Connector, digest};
+use crate::telemetry::health;
+use nix::sys::signal::Signal;
+use std::io;
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::time::Duration;
+use tokio::net::TcpStream;
+use tokio::time::{Instant, sleep, timeout};
+
+/// Long enough for a request that the edge sent before it heard of the goodbye.
+const QUIET: Duration = Duration::from_millis(500);
+/// The user's other `TUNNEL_*` variables pass through.
+const OURS_TO_SET: [&str; 6] = [
+    "TUNNEL_TOKEN_FILE",
+    "TUNNEL_URL",
+    "TUNNEL_HELLO_WORLD",
+    "TUNNEL_UNIX_SOCKET",
+    "TUNNEL_CRED_FILE",
+    "TUNNEL_CRED_CONTENTS",
+];
+
+pub struct Cloudflared {
+    pub child: Child,
+    pub connected: bool,
+    spec: Connector,
+    metrics: SocketAddr,
+    answered: Option<Instant>,
+}
+
+impl Cloudflared {
+    pub fn start(settings: &Settings, tunnel: &str, spec: &Connector) -> io::Result<Self> {
+        // Even a remotely managed tunnel gets its rules in a file: it is sent requests before it is sent rules.
+        let path = settings.state_dir.join(format!("cloudflared-{}.yaml", digest(&[tunnel], 16)));
+        let rules = spec.rules.file();
+        if !std::fs::read_to_string(&path).is_ok_and(|stored| stored == rules) {
+            std::fs::write(&path, rules)?;
+        }
+        // The kernel picks a free port. If it is gone again by the time cloudflared binds it, the restart picks another.
+        let metrics = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?;
+        let passes = |name: &str| {
+            (name.starts_with("TUNNEL_") && !OURS_TO_SET.contains(&name))
+                || name.starts_with("SSL_CERT_")
+                || matches!(name, "GOMAXPROCS" | "GOMEMLIMIT" | "GOGC")
+        };
+        let mut command = clean_command(&settings.cloudflared, passes);
+        command.env("HOME", &settings.state_dir).env("TUNNEL_TOKEN", spec.token.expose());
+        command.env("TUNNEL_METRICS", metrics.to_string()).env("TUNNEL_LOG_OUTPUT", "json");
+        command.env("TUNNEL_GRACE_PERIOD", format!("{}ms", settings.drain_timeout.as_millis()));
+        command.args(["tunnel", "--no-autoupdate", "--config"]).arg(path).arg("run");
+        let child = Child::spawn(command, Label { child: "cloudflared", tunnel: Some(tunnel.into()) })?;
+        Ok(Self { child, connected: false, spec: spec.clone(), metrics, answered: None })
+    }
+
+    /// Whether it can serve `spec` without being replaced.
+    pub fn fits(&self, spec: &Connector) -> bool {
+        self.spec.token == spec.token && (spec.remote || self.spec.rules == spec.rules)
+    }
+
+    /// Updates `connected`. Returns how the process ended, if it has died or hung.
+    pub async fn probe(&mut self) -> Option<String> {
+        if let Ok(reply) = health::get(TcpStream::connect(self.metrics), "/ready", PROBE_TIMEOUT).await {
+            (self.connected, self.answered) = (reply.status().is_success(), Some(Instant::now()));
+        }
+        // Before it listens, it may be waiting out DNS lookups.
+        let hung =
+            self.answered.map_or(self.child.started.elapsed() > SILENCE * 6, |answered| answered.elapsed() > SILENCE);
+        self.child.ending().or_else(|| hung.then(|| "stopped answering, and is killed".into()))
+    }
+
+    /// Leaves the edge and lets requests finish. Left alone, cloudflared would sit out its whole grace period.
+    pub async fn drain(self, limit: Duration) {
+        self.child.signal(Signal::SIGTERM);
+        let until_idle = async {
+            let (mut last, mut since) = (None, Instant::now());
+            while self.child.ending().is_none() {
+                let counts = self.requests().await;
+                match counts {
+                    Some((0, _)) if counts == last && since.elapsed() >= QUIET => return,
+                    Some((0, _)) if counts == last => {}
+                    None if self.answered.is_none() => return,
+                    _ => (last, since) = (counts, Instant::now()),
+                }
+                sleep(Duration::from_millis(100)).await;
+            }
+        };
+        if timeout(limit, until_idle).await.is_err() {
+            tracing::warn!("closing the streams that outlasted --drain-timeout");
+        }
+        self.child.kill().await;
+    }
+
+    /// Those in flight, and those so far.
+    async fn requests(&self) -> Option<(u64, u64)> {
+        let reply = health::get(TcpStream::connect(self.metrics), "/metrics", PROBE_TIMEOUT).await.ok()?;
+        let text = std::str::from_utf8(reply.body()).ok()?;
+        let value = |name: &str| {
+            Some(text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' '))?.parse::<f64>().ok()? as u64)
+        };
+        Some((value("cloudflared_tunnel_concurrent_requests_per_tunnel")?, value("cloudflared_tunnel_total_requests")?))
+    }
+}

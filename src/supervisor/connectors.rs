@@ -1,0 +1,119 @@
+//! Keeps one cloudflared running for each tunnel. A replacement connects before its predecessor leaves.
+
+use super::cloudflared::Cloudflared;
+use super::{RESTARTS, STABLE, Settings, envoy, probe_interval};
+use crate::model::Connector;
+use crate::telemetry::{logs::OnChange, metrics};
+use std::collections::BTreeMap;
+use std::time::Duration;
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep};
+use tokio_util::sync::CancellationToken;
+
+pub type Wanted = BTreeMap<String, Connector>;
+/// The tunnels that have, or are about to have, a process, and whether it is connected to the edge.
+pub type States = BTreeMap<String, bool>;
+
+#[derive(Clone)]
+pub struct Connectors {
+    pub settings: Settings,
+    pub wanted: watch::Receiver<Wanted>,
+    pub envoy: watch::Receiver<envoy::State>,
+    pub states: watch::Sender<States>,
+    pub stop: CancellationToken,
+}
+
+impl Connectors {
+    /// Returns after `stop`, once every connector has drained.
+    pub async fn supervise(mut self) {
+        let mut tunnels = JoinSet::new();
+        loop {
+            let wanted = self.wanted.borrow_and_update().clone();
+            for name in wanted.keys() {
+                if !self.states.borrow().contains_key(name) {
+                    self.report(name, Some(false));
+                    tunnels.spawn(self.clone().supervise_tunnel(name.clone()));
+                }
+            }
+            tokio::select! {
+                () = self.stop.cancelled() => break,
+                Ok(()) = self.wanted.changed() => {}
+                Some(_) = tunnels.join_next() => {}
+            }
+        }
+        tunnels.join_all().await;
+    }
+
+    fn report(&self, tunnel: &str, connected: Option<bool>) {
+        self.states.send_if_modified(|states| {
+            let before = states.remove(tunnel);
+            states.extend(connected.map(|connected| (tunnel.into(), connected)));
+            before != connected
+        });
+    }
+
+    fn spec(&self, tunnel: &str) -> Option<Connector> {
+        self.wanted.borrow().get(tunnel).filter(|_| !self.stop.is_cancelled()).cloned()
+    }
+
+    async fn supervise_tunnel(mut self, tunnel: String) {
+        // Oldest first. There are two only while one replaces the other.
+        let mut running: Vec<Cloudflared> = Vec::new();
+        let mut draining = JoinSet::new();
+        let (mut restarts, mut not_before, mut log) = (RESTARTS, Instant::now(), OnChange::default());
+        while let Some(spec) = self.spec(&tunnel) {
+            if !running.iter().any(|process| process.fits(&spec))
+                && Instant::now() >= not_before
+                && self.envoy.borrow().serving
+            {
+                match Cloudflared::start(&self.settings, &tunnel, &spec) {
+                    Ok(process) => running.push(process),
+                    Err(error) => {
+                        log.warn(format!(
+                            "cannot start {}: {error}; install cloudflared or set --cloudflared-path",
+                            self.settings.cloudflared.display()
+                        ));
+                        not_before = Instant::now() + restarts.next_wait();
+                    }
+                }
+            }
+            for mut process in std::mem::take(&mut running) {
+                let Some(ending) = process.probe().await else {
+                    running.push(process);
+                    continue;
+                };
+                metrics::child_restart("cloudflared");
+                tracing::warn!(tunnel, "cloudflared {ending}; starting it again");
+                if process.child.started.elapsed() > STABLE {
+                    restarts.reset();
+                }
+                not_before = Instant::now() + restarts.next_wait();
+            }
+            let relieved = running.iter().any(|process| process.fits(&spec) && process.connected);
+            for process in running.extract_if(.., |process| !process.fits(&spec) && (relieved || !process.connected)) {
+                draining.spawn(process.drain(self.settings.drain_timeout));
+            }
+            self.report(&tunnel, Some(running.iter().any(|process| process.connected)));
+
+            let newest = running.last();
+            let interval = newest
+                .filter(|it| it.fits(&spec))
+                .map_or(Duration::from_millis(100), |it| probe_interval(it.connected, it.child.started.elapsed()));
+            tokio::select! {
+                () = sleep(interval) => {}
+                Some(_) = async { Some(newest?.child.ended().await) } => {}
+                Some(_) = draining.join_next() => {}
+                Ok(()) = self.wanted.changed() => {}
+                Ok(()) = self.envoy.changed() => {}
+                () = self.stop.cancelled() => {}
+            }
+        }
+        self.report(&tunnel, Some(false));
+        for process in running {
+            draining.spawn(process.drain(self.settings.drain_timeout));
+        }
+        draining.join_all().await;
+        self.report(&tunnel, None);
+    }
+}

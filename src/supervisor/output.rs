@@ -1,0 +1,32 @@
+//! Merges a child's output into our own log.
+
+use serde_json::{Map, Value};
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
+
+const MAX_LINE_BYTES: u64 = 16 * 1024;
+
+pub struct Label {
+    pub child: &'static str,
+    pub tunnel: Option<String>,
+}
+
+pub async fn forward(output: impl AsyncRead + Unpin, Label { child, tunnel }: Label) {
+    let mut output = BufReader::new(output);
+    let mut line = Vec::new();
+    while (&mut output).take(MAX_LINE_BYTES).read_until(b'\n', &mut line).await.is_ok_and(|length| length > 0) {
+        // Both children are told to write JSON. Anything else is a crash report.
+        let mut fields: Map<String, Value> = serde_json::from_slice(&line).unwrap_or_default();
+        let mut take = |name: &str| fields.remove(name).and_then(|value| value.as_str().map(str::to_owned));
+        let (level, message, error, _) = (take("level"), take("message"), take("error"), take("time"));
+        let message =
+            message.or_else(|| error.clone()).unwrap_or_else(|| String::from_utf8_lossy(&line).trim_end().into());
+        let detail = (!fields.is_empty()).then(|| Value::Object(fields).to_string());
+        match level.as_deref() {
+            Some("trace" | "debug") => tracing::debug!(child, tunnel, error, detail, "{message}"),
+            Some("info") => tracing::info!(child, tunnel, error, detail, "{message}"),
+            Some("warn" | "warning") | None => tracing::warn!(child, tunnel, error, detail, "{message}"),
+            Some(_) => tracing::error!(child, tunnel, error, detail, "{message}"),
+        }
+        line.clear();
+    }
+}
