@@ -1,0 +1,84 @@
+.DEFAULT_GOAL := help
+.PHONY: help build demo lab-up lab-down test lint generate golden image e2e install install-gateway-crds deploy undeploy uninstall
+
+export PATH := $(CURDIR)/target/tools/bin:$(PATH)
+CARGO_TARGET_DIR ?= target
+EDGEPOD := $(CARGO_TARGET_DIR)/debug/edgepod
+LAB := $(CARGO_TARGET_DIR)/debug/examples/lab
+FETCH := tests/lab/fetch-tools
+PYTHON_TOOLS := target/tools/python/bin
+SCRIPTS := .ci/run deploy/generate image/rootfs tests/e2e/run tests/lab/fetch-tools tests/lab/node tests/lab/unprivileged
+PYTHON := image/oci.py tests/lab/sdk/check.py
+NAMESPACE ?= edgepod-system
+
+help: ## List the targets
+	@sed -n 's/^\([a-z0-9-]*\):.*## /\1\t/p' Makefile | expand -t 22
+
+build: ## Build edgepod and the lab
+	cargo build --locked --workspace --bins --examples
+
+demo: build ## Publish a sample app in the lab; ONCE=1 exits after one request
+	@$(FETCH) lab
+	@$(LAB) demo $(EDGEPOD) $(if $(ONCE),--once)
+
+lab-up: build ## Start the lab in the background, and write target/lab/env
+	@$(FETCH) lab
+	@$(LAB) up $(EDGEPOD)
+
+lab-down: ## Stop it
+	@[ ! -x $(LAB) ] || $(LAB) down
+
+test: build ## Unit, golden and integration tests; ARGS are passed to cargo test
+	@$(FETCH) lab sdk
+	cargo test --locked --workspace --no-run
+	tests/lab/unprivileged cargo test --locked --offline --workspace --no-fail-fast $(ARGS)
+
+lint: build ## Formatters, linters, and whether generated files are up to date
+	@$(FETCH) lint
+	cargo fmt --all --check
+	cargo clippy --locked --workspace --all-targets -- --deny warnings
+	shellcheck $(SCRIPTS)
+	$(PYTHON_TOOLS)/ruff format --no-cache --check $(PYTHON)
+	$(PYTHON_TOOLS)/ruff check --no-cache $(PYTHON)
+	$(PYTHON_TOOLS)/mypy --strict --cache-dir target/mypy image/oci.py
+	actionlint .github/workflows/*.yaml
+	helm lint --strict --quiet charts/edgepod
+	deploy/generate $(EDGEPOD) --check
+
+generate: build ## Write the CRDs and deploy/
+	@$(FETCH) lint
+	deploy/generate $(EDGEPOD)
+
+golden: ## Rewrite the expected output in tests/golden
+	UPDATE_GOLDEN=1 cargo test --locked --workspace --test golden
+
+image: ## Build target/edgepod-image.tar, with no container engine
+	@$(FETCH) image
+	cargo build --locked --release
+	rm -rf target/rootfs
+	image/rootfs target/rootfs $(CARGO_TARGET_DIR)/release/edgepod target/tools/bin/envoy target/tools/bin/cloudflared
+	image/oci.py target/rootfs target/edgepod-image.tar $(or $(IMAGE),localhost/edgepod:$$($(CARGO_TARGET_DIR)/release/edgepod --version | cut -d' ' -f2))
+
+e2e: build image ## As root: the image and the chart on a real kubelet
+	@$(FETCH) lab node
+	tests/e2e/run $(LAB)
+
+install: ## Apply edgepod's CRDs to the current cluster
+	kubectl apply --server-side -f charts/edgepod/files/crds.yaml
+
+install-gateway-crds: ## Apply the pinned Gateway API CRDs to the current cluster
+	@$(FETCH) gateway-crds
+	kubectl apply --server-side -f target/tools/gateway-crds/
+
+deploy: install ## Install the chart in the current cluster; IMG=repository:tag and HELM_ARGS adjust it
+	helm upgrade --install edgepod charts/edgepod --namespace $(NAMESPACE) --create-namespace --set crds.enabled=false \
+		$(if $(IMG),--set-string image.repository=$(shell echo '$(IMG)' | sed 's/:[^:/]*$$//') --set-string image.tag=$(shell echo '$(IMG)' | sed -n 's/.*:\([^:/]*\)$$/\1/p')) $(HELM_ARGS)
+
+undeploy: ## Uninstall the chart. Nothing is deleted at Cloudflare
+	helm uninstall edgepod --namespace $(NAMESPACE) --ignore-not-found --wait
+
+# Their objects have finalizers, so the CRDs would hang, or a running controller would delete tunnels and records.
+uninstall: ## Delete edgepod's CRDs, after `edgepod uninstall` has released their objects
+	@! kubectl get cloudflaretunnels,cloudflareds,dnsrecords -A -o jsonpath='{..finalizers}' 2>/dev/null | grep -q unmango || \
+		{ echo 'Some objects still stand for things at Cloudflare. Run `edgepod uninstall` first.' >&2; exit 1; }
+	kubectl delete --ignore-not-found -f charts/edgepod/files/crds.yaml

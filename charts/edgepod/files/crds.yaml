@@ -1,0 +1,2009 @@
+# Made by `make generate`. Do not edit.
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Delete=false,Prune=false
+    helm.sh/resource-policy: keep
+  name: cloudflareds.cloudflare.unmango.dev
+spec:
+  group: cloudflare.unmango.dev
+  names:
+    categories:
+    - edgepod
+    kind: Cloudflared
+    plural: cloudflareds
+    singular: cloudflared
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=='Ready')].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=='Ready')].reason
+      name: Reason
+      type: string
+    - jsonPath: .status.kind
+      name: Kind
+      type: string
+    - jsonPath: .status.tunnelId
+      name: Tunnel
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: cloudflared in pods of its own.
+        properties:
+          spec:
+            description: cloudflared in pods of its own.
+            properties:
+              config:
+                description: The tunnel to run. With none, cloudflared runs its hello-world.
+                nullable: true
+                properties:
+                  accountId:
+                    description: The account of `tunnelId`. By default it is found from the token.
+                    maxLength: 32
+                    nullable: true
+                    type: string
+                  tunnelId:
+                    description: A tunnel that no CloudflareTunnel describes. Its token is read from Cloudflare.
+                    maxLength: 36
+                    nullable: true
+                    pattern: ^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$
+                    type: string
+                  tunnelRef:
+                    description: A CloudflareTunnel in this namespace.
+                    nullable: true
+                    properties:
+                      name:
+                        type: string
+                    required:
+                    - name
+                    type: object
+                  valueFrom:
+                    description: A whole cloudflared configuration file.
+                    maxProperties: 1
+                    minProperties: 1
+                    nullable: true
+                    properties:
+                      configMapKeyRef:
+                        nullable: true
+                        properties:
+                          key:
+                            type: string
+                          name:
+                            type: string
+                          optional:
+                            description: Accepted for compatibility. A missing value is always reported.
+                            nullable: true
+                            type: boolean
+                        required:
+                        - key
+                        - name
+                        type: object
+                      secretKeyRef:
+                        nullable: true
+                        properties:
+                          key:
+                            type: string
+                          name:
+                            type: string
+                          optional:
+                            description: Accepted for compatibility. A missing value is always reported.
+                            nullable: true
+                            type: boolean
+                        required:
+                        - key
+                        - name
+                        type: object
+                    type: object
+                type: object
+                x-kubernetes-validations:
+                - message: set tunnelRef or tunnelId, not both
+                  rule: "!(has(self.tunnelRef) && has(self.tunnelId))"
+              kind:
+                description: "`DaemonSet` (the default) or `Deployment`."
+                enum:
+                - DaemonSet
+                - Deployment
+                - null
+                nullable: true
+                type: string
+              replicas:
+                description: For a Deployment.
+                format: int32
+                minimum: 0.0
+                nullable: true
+                type: integer
+              template:
+                description: A pod template. Its container named `cloudflared` is laid over edgepod's.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              version:
+                description: The tag of Cloudflare's image. By default, the one that edgepod is tested with.
+                nullable: true
+                type: string
+            type: object
+          status:
+            nullable: true
+            properties:
+              conditions:
+                default: []
+                items:
+                  properties:
+                    lastTransitionTime:
+                      default: ""
+                      description: When the status last changed.
+                      type: string
+                    message:
+                      default: ""
+                      type: string
+                    observedGeneration:
+                      format: int64
+                      nullable: true
+                      type: integer
+                    reason:
+                      default: ""
+                      type: string
+                    status:
+                      default: ""
+                      type: string
+                    type:
+                      default: ""
+                      type: string
+                  type: object
+                type: array
+              kind:
+                nullable: true
+                type: string
+              observedGeneration:
+                format: int64
+                nullable: true
+                type: integer
+              readyPods:
+                format: int32
+                nullable: true
+                type: integer
+              tunnelId:
+                nullable: true
+                type: string
+            type: object
+        required:
+        - spec
+        title: Cloudflared
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Delete=false,Prune=false
+    helm.sh/resource-policy: keep
+  name: cloudflaregatewayconfigs.cloudflare.unmango.dev
+spec:
+  group: cloudflare.unmango.dev
+  names:
+    categories:
+    - edgepod
+    kind: CloudflareGatewayConfig
+    plural: cloudflaregatewayconfigs
+    singular: cloudflaregatewayconfig
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=='Ready')].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=='Ready')].reason
+      name: Reason
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: The parameters of a GatewayClass.
+        properties:
+          spec:
+            description: Which tunnel the Gateways of a class use.
+            properties:
+              envoy:
+                description: Shapes proxy pods. The edge pod has none, and reports this field as not applied.
+                nullable: true
+                properties:
+                  image:
+                    nullable: true
+                    type: string
+                  replicas:
+                    format: int32
+                    nullable: true
+                    type: integer
+                  resources:
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  serviceType:
+                    nullable: true
+                    type: string
+                type: object
+              template:
+                description: Each Gateway gets a CloudflareTunnel like this, in its namespace.
+                nullable: true
+                properties:
+                  metadata:
+                    default: {}
+                    description: Metadata for an object that is made from a template.
+                    properties:
+                      annotations:
+                        additionalProperties:
+                          type: string
+                        type: object
+                      labels:
+                        additionalProperties:
+                          type: string
+                        type: object
+                      name:
+                        nullable: true
+                        type: string
+                    type: object
+                  spec:
+                    description: A tunnel at Cloudflare, with its rules, private network routes and DNS records.
+                    properties:
+                      accountId:
+                        description: The account. By default it is found from the token.
+                        maxLength: 32
+                        nullable: true
+                        type: string
+                      cloudflared:
+                        description: The Cloudflared that runs this tunnel.
+                        nullable: true
+                        properties:
+                          selector:
+                            description: Cloudflareds with these labels, and no tunnel of their own, run this tunnel.
+                            nullable: true
+                            properties:
+                              matchExpressions:
+                                description: >-
+                                  matchExpressions is a list of label selector requirements. The requirements are
+                                  ANDed.
+                                items:
+                                  description: >-
+                                    A label selector requirement is a selector that contains values, a key, and an
+                                    operator that relates the key and values.
+                                  properties:
+                                    key:
+                                      description: key is the label key that the selector applies to.
+                                      type: string
+                                    operator:
+                                      description: >-
+                                        operator represents a key's relationship to a set of values. Valid operators
+                                        are In, NotIn, Exists and DoesNotExist.
+                                      type: string
+                                    values:
+                                      description: >-
+                                        values is an array of string values. If the operator is In or NotIn, the values
+                                        array must be non-empty. If the operator is Exists or DoesNotExist, the values
+                                        array must be empty. This array is replaced during a strategic merge patch.
+                                      items:
+                                        type: string
+                                      type: array
+                                  required:
+                                  - key
+                                  - operator
+                                  type: object
+                                type: array
+                              matchLabels:
+                                additionalProperties:
+                                  type: string
+                                description: >-
+                                  matchLabels is a map of {key,value} pairs. A single {key,value} in the
+                                  matchLabels map is equivalent to an element of matchExpressions, whose key field is
+                                  "key", the operator is "In", and the values array contains only "value". The
+                                  requirements are ANDed.
+                                type: object
+                            type: object
+                          template:
+                            description: The Cloudflared to make when the selector finds none.
+                            nullable: true
+                            properties:
+                              metadata:
+                                default: {}
+                                description: Metadata for an object that is made from a template.
+                                properties:
+                                  annotations:
+                                    additionalProperties:
+                                      type: string
+                                    type: object
+                                  labels:
+                                    additionalProperties:
+                                      type: string
+                                    type: object
+                                  name:
+                                    nullable: true
+                                    type: string
+                                type: object
+                              spec:
+                                default: {}
+                                description: cloudflared in pods of its own.
+                                properties:
+                                  config:
+                                    description: The tunnel to run. With none, cloudflared runs its hello-world.
+                                    nullable: true
+                                    properties:
+                                      accountId:
+                                        description: The account of `tunnelId`. By default it is found from the token.
+                                        maxLength: 32
+                                        nullable: true
+                                        type: string
+                                      tunnelId:
+                                        description: A tunnel that no CloudflareTunnel describes. Its token is read from Cloudflare.
+                                        maxLength: 36
+                                        nullable: true
+                                        pattern: ^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$
+                                        type: string
+                                      tunnelRef:
+                                        description: A CloudflareTunnel in this namespace.
+                                        nullable: true
+                                        properties:
+                                          name:
+                                            type: string
+                                        required:
+                                        - name
+                                        type: object
+                                      valueFrom:
+                                        description: A whole cloudflared configuration file.
+                                        maxProperties: 1
+                                        minProperties: 1
+                                        nullable: true
+                                        properties:
+                                          configMapKeyRef:
+                                            nullable: true
+                                            properties:
+                                              key:
+                                                type: string
+                                              name:
+                                                type: string
+                                              optional:
+                                                description: Accepted for compatibility. A missing value is always reported.
+                                                nullable: true
+                                                type: boolean
+                                            required:
+                                            - key
+                                            - name
+                                            type: object
+                                          secretKeyRef:
+                                            nullable: true
+                                            properties:
+                                              key:
+                                                type: string
+                                              name:
+                                                type: string
+                                              optional:
+                                                description: Accepted for compatibility. A missing value is always reported.
+                                                nullable: true
+                                                type: boolean
+                                            required:
+                                            - key
+                                            - name
+                                            type: object
+                                        type: object
+                                    type: object
+                                    x-kubernetes-validations:
+                                    - message: set tunnelRef or tunnelId, not both
+                                      rule: "!(has(self.tunnelRef) && has(self.tunnelId))"
+                                  kind:
+                                    description: "`DaemonSet` (the default) or `Deployment`."
+                                    enum:
+                                    - DaemonSet
+                                    - Deployment
+                                    - null
+                                    nullable: true
+                                    type: string
+                                  replicas:
+                                    description: For a Deployment.
+                                    format: int32
+                                    minimum: 0.0
+                                    nullable: true
+                                    type: integer
+                                  template:
+                                    description: A pod template. Its container named `cloudflared` is laid over edgepod's.
+                                    type: object
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  version:
+                                    description: The tag of Cloudflare's image. By default, the one that edgepod is tested with.
+                                    nullable: true
+                                    type: string
+                                type: object
+                            type: object
+                        type: object
+                      config:
+                        description: Hand-written rules. They come before generated ones.
+                        nullable: true
+                        properties:
+                          ingress:
+                            description: >-
+                              The first rule that matches wins. A final 404 is added unless the last rule
+                              matches everything.
+                            items:
+                              properties:
+                                dns:
+                                  description: Overrides the tunnel's `dns`, field by field.
+                                  nullable: true
+                                  properties:
+                                    discoverZones:
+                                      description: "Without `zoneId`: finds each hostname's zone among those that the token sees."
+                                      nullable: true
+                                      type: boolean
+                                    proxied:
+                                      description: True by default. A tunnel is reached only through a proxied record.
+                                      nullable: true
+                                      type: boolean
+                                    ttl:
+                                      format: int32
+                                      nullable: true
+                                      type: integer
+                                    zoneId:
+                                      description: The zone of the records.
+                                      maxLength: 32
+                                      nullable: true
+                                      type: string
+                                  type: object
+                                hostname:
+                                  nullable: true
+                                  type: string
+                                originRequest:
+                                  description: How cloudflared dials a service. Times are in seconds.
+                                  nullable: true
+                                  properties:
+                                    access:
+                                      nullable: true
+                                      properties:
+                                        audTag:
+                                          default: []
+                                          items:
+                                            type: string
+                                          type: array
+                                        required:
+                                          default: false
+                                          type: boolean
+                                        teamName:
+                                          default: ""
+                                          type: string
+                                      type: object
+                                    caPool:
+                                      nullable: true
+                                      type: string
+                                    connectTimeout:
+                                      format: int32
+                                      minimum: 0.0
+                                      nullable: true
+                                      type: integer
+                                    diableChunkedEncoding:
+                                      description: An older spelling of `disableChunkedEncoding`.
+                                      nullable: true
+                                      type: boolean
+                                    disableChunkedEncoding:
+                                      nullable: true
+                                      type: boolean
+                                    http2Origin:
+                                      nullable: true
+                                      type: boolean
+                                    httpHostHeader:
+                                      nullable: true
+                                      type: string
+                                    keepAliveConnections:
+                                      format: int32
+                                      minimum: 0.0
+                                      nullable: true
+                                      type: integer
+                                    keepAliveTimeout:
+                                      format: int32
+                                      minimum: 0.0
+                                      nullable: true
+                                      type: integer
+                                    matchSNItoHost:
+                                      nullable: true
+                                      type: boolean
+                                    noHappyEyeballs:
+                                      nullable: true
+                                      type: boolean
+                                    noTlsVerify:
+                                      nullable: true
+                                      type: boolean
+                                    originServerName:
+                                      nullable: true
+                                      type: string
+                                    proxyType:
+                                      nullable: true
+                                      pattern: ^(socks)?$
+                                      type: string
+                                    tcpKeepAlive:
+                                      format: int32
+                                      minimum: 0.0
+                                      nullable: true
+                                      type: integer
+                                    tlsTimeout:
+                                      format: int32
+                                      minimum: 0.0
+                                      nullable: true
+                                      type: integer
+                                  type: object
+                                path:
+                                  description: An unanchored regular expression.
+                                  nullable: true
+                                  type: string
+                                service:
+                                  description: >-
+                                    A URL without a path, `unix:PATH`, `http_status:CODE`, `hello_world` or
+                                    `bastion`.
+                                  type: string
+                              required:
+                              - service
+                              type: object
+                            type: array
+                          originRequest:
+                            description: Defaults for every rule.
+                            nullable: true
+                            properties:
+                              access:
+                                nullable: true
+                                properties:
+                                  audTag:
+                                    default: []
+                                    items:
+                                      type: string
+                                    type: array
+                                  required:
+                                    default: false
+                                    type: boolean
+                                  teamName:
+                                    default: ""
+                                    type: string
+                                type: object
+                              caPool:
+                                nullable: true
+                                type: string
+                              connectTimeout:
+                                format: int32
+                                minimum: 0.0
+                                nullable: true
+                                type: integer
+                              diableChunkedEncoding:
+                                description: An older spelling of `disableChunkedEncoding`.
+                                nullable: true
+                                type: boolean
+                              disableChunkedEncoding:
+                                nullable: true
+                                type: boolean
+                              http2Origin:
+                                nullable: true
+                                type: boolean
+                              httpHostHeader:
+                                nullable: true
+                                type: string
+                              keepAliveConnections:
+                                format: int32
+                                minimum: 0.0
+                                nullable: true
+                                type: integer
+                              keepAliveTimeout:
+                                format: int32
+                                minimum: 0.0
+                                nullable: true
+                                type: integer
+                              matchSNItoHost:
+                                nullable: true
+                                type: boolean
+                              noHappyEyeballs:
+                                nullable: true
+                                type: boolean
+                              noTlsVerify:
+                                nullable: true
+                                type: boolean
+                              originServerName:
+                                nullable: true
+                                type: string
+                              proxyType:
+                                nullable: true
+                                pattern: ^(socks)?$
+                                type: string
+                              tcpKeepAlive:
+                                format: int32
+                                minimum: 0.0
+                                nullable: true
+                                type: integer
+                              tlsTimeout:
+                                format: int32
+                                minimum: 0.0
+                                nullable: true
+                                type: integer
+                            type: object
+                          warpRouting:
+                            description: >-
+                              Accepted for compatibility. Cloudflare turns WARP routing on when a tunnel has
+                              `routes`.
+                            nullable: true
+                            properties:
+                              enable:
+                                nullable: true
+                                type: boolean
+                            type: object
+                        type: object
+                      configSource:
+                        description: "Where connectors read the rules: `local` (the default), a file, or `cloudflare`."
+                        enum:
+                        - local
+                        - cloudflare
+                        - null
+                        nullable: true
+                        type: string
+                      deletionPolicy:
+                        description: "`Retain` leaves the tunnel, its routes and its DNS records at Cloudflare when this object is deleted."
+                        enum:
+                        - Delete
+                        - Retain
+                        - null
+                        nullable: true
+                        type: string
+                      dns:
+                        description: Gives each hostname of the tunnel a DnsRecord.
+                        nullable: true
+                        properties:
+                          discoverZones:
+                            description: "Without `zoneId`: finds each hostname's zone among those that the token sees."
+                            nullable: true
+                            type: boolean
+                          proxied:
+                            description: True by default. A tunnel is reached only through a proxied record.
+                            nullable: true
+                            type: boolean
+                          ttl:
+                            format: int32
+                            nullable: true
+                            type: integer
+                          zoneId:
+                            description: The zone of the records.
+                            maxLength: 32
+                            nullable: true
+                            type: string
+                        type: object
+                      name:
+                        description: The name at Cloudflare. By default, this object's.
+                        maxLength: 253
+                        nullable: true
+                        type: string
+                      routes:
+                        description: Private network routes.
+                        items:
+                          properties:
+                            comment:
+                              nullable: true
+                              type: string
+                            network:
+                              description: An address range such as `10.0.0.0/24`.
+                              type: string
+                            virtualNetworkId:
+                              description: By default, the account's default virtual network.
+                              nullable: true
+                              type: string
+                          required:
+                          - network
+                          type: object
+                        type: array
+                      tunnelId:
+                        description: >-
+                          Adopts the tunnel with this id instead of making one. An adopted tunnel is
+                          never deleted.
+                        maxLength: 36
+                        nullable: true
+                        pattern: ^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$
+                        type: string
+                      tunnelSecret:
+                        description: "The tunnel's secret: base64 of 32 bytes or more. By default, a random one."
+                        maxProperties: 1
+                        minProperties: 1
+                        nullable: true
+                        properties:
+                          value:
+                            nullable: true
+                            type: string
+                          valueFrom:
+                            description: One key of a Secret or of a ConfigMap in the same namespace.
+                            maxProperties: 1
+                            minProperties: 1
+                            nullable: true
+                            properties:
+                              configMapKeyRef:
+                                nullable: true
+                                properties:
+                                  key:
+                                    type: string
+                                  name:
+                                    type: string
+                                  optional:
+                                    description: Accepted for compatibility. A missing value is always reported.
+                                    nullable: true
+                                    type: boolean
+                                required:
+                                - key
+                                - name
+                                type: object
+                              secretKeyRef:
+                                nullable: true
+                                properties:
+                                  key:
+                                    type: string
+                                  name:
+                                    type: string
+                                  optional:
+                                    description: Accepted for compatibility. A missing value is always reported.
+                                    nullable: true
+                                    type: boolean
+                                required:
+                                - key
+                                - name
+                                type: object
+                            type: object
+                        type: object
+                    type: object
+                    x-kubernetes-validations:
+                    - message: "tunnelId cannot be added, changed or removed: make a new CloudflareTunnel"
+                      rule: >-
+                        has(self.tunnelId) == has(oldSelf.tunnelId) && (!has(self.tunnelId) ||
+                        self.tunnelId == oldSelf.tunnelId)
+                required:
+                - spec
+                type: object
+              tunnelRef:
+                description: All Gateways share this CloudflareTunnel.
+                nullable: true
+                properties:
+                  name:
+                    type: string
+                  namespace:
+                    type: string
+                required:
+                - name
+                - namespace
+                type: object
+            type: object
+            x-kubernetes-validations:
+            - message: set exactly one of tunnelRef and template
+              rule: has(self.tunnelRef) != has(self.template)
+          status:
+            nullable: true
+            properties:
+              conditions:
+                default: []
+                items:
+                  properties:
+                    lastTransitionTime:
+                      default: ""
+                      description: When the status last changed.
+                      type: string
+                    message:
+                      default: ""
+                      type: string
+                    observedGeneration:
+                      format: int64
+                      nullable: true
+                      type: integer
+                    reason:
+                      default: ""
+                      type: string
+                    status:
+                      default: ""
+                      type: string
+                    type:
+                      default: ""
+                      type: string
+                  type: object
+                type: array
+              observedGeneration:
+                format: int64
+                nullable: true
+                type: integer
+            type: object
+        required:
+        - spec
+        title: CloudflareGatewayConfig
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Delete=false,Prune=false
+    helm.sh/resource-policy: keep
+  name: cloudflaretunnels.cloudflare.unmango.dev
+spec:
+  group: cloudflare.unmango.dev
+  names:
+    categories:
+    - edgepod
+    kind: CloudflareTunnel
+    plural: cloudflaretunnels
+    shortNames:
+    - cft
+    singular: cloudflaretunnel
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=='Ready')].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=='Ready')].reason
+      name: Reason
+      type: string
+    - jsonPath: .status.id
+      name: Id
+      type: string
+    - jsonPath: .status.connections
+      name: Connections
+      type: integer
+    - jsonPath: .status.dnsRecordsReady
+      name: Records
+      type: integer
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: A tunnel at Cloudflare.
+        properties:
+          spec:
+            description: A tunnel at Cloudflare, with its rules, private network routes and DNS records.
+            properties:
+              accountId:
+                description: The account. By default it is found from the token.
+                maxLength: 32
+                nullable: true
+                type: string
+              cloudflared:
+                description: The Cloudflared that runs this tunnel.
+                nullable: true
+                properties:
+                  selector:
+                    description: Cloudflareds with these labels, and no tunnel of their own, run this tunnel.
+                    nullable: true
+                    properties:
+                      matchExpressions:
+                        description: >-
+                          matchExpressions is a list of label selector requirements. The requirements are
+                          ANDed.
+                        items:
+                          description: >-
+                            A label selector requirement is a selector that contains values, a key, and an
+                            operator that relates the key and values.
+                          properties:
+                            key:
+                              description: key is the label key that the selector applies to.
+                              type: string
+                            operator:
+                              description: >-
+                                operator represents a key's relationship to a set of values. Valid operators
+                                are In, NotIn, Exists and DoesNotExist.
+                              type: string
+                            values:
+                              description: >-
+                                values is an array of string values. If the operator is In or NotIn, the values
+                                array must be non-empty. If the operator is Exists or DoesNotExist, the values
+                                array must be empty. This array is replaced during a strategic merge patch.
+                              items:
+                                type: string
+                              type: array
+                          required:
+                          - key
+                          - operator
+                          type: object
+                        type: array
+                      matchLabels:
+                        additionalProperties:
+                          type: string
+                        description: >-
+                          matchLabels is a map of {key,value} pairs. A single {key,value} in the
+                          matchLabels map is equivalent to an element of matchExpressions, whose key field is
+                          "key", the operator is "In", and the values array contains only "value". The
+                          requirements are ANDed.
+                        type: object
+                    type: object
+                  template:
+                    description: The Cloudflared to make when the selector finds none.
+                    nullable: true
+                    properties:
+                      metadata:
+                        default: {}
+                        description: Metadata for an object that is made from a template.
+                        properties:
+                          annotations:
+                            additionalProperties:
+                              type: string
+                            type: object
+                          labels:
+                            additionalProperties:
+                              type: string
+                            type: object
+                          name:
+                            nullable: true
+                            type: string
+                        type: object
+                      spec:
+                        default: {}
+                        description: cloudflared in pods of its own.
+                        properties:
+                          config:
+                            description: The tunnel to run. With none, cloudflared runs its hello-world.
+                            nullable: true
+                            properties:
+                              accountId:
+                                description: The account of `tunnelId`. By default it is found from the token.
+                                maxLength: 32
+                                nullable: true
+                                type: string
+                              tunnelId:
+                                description: A tunnel that no CloudflareTunnel describes. Its token is read from Cloudflare.
+                                maxLength: 36
+                                nullable: true
+                                pattern: ^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$
+                                type: string
+                              tunnelRef:
+                                description: A CloudflareTunnel in this namespace.
+                                nullable: true
+                                properties:
+                                  name:
+                                    type: string
+                                required:
+                                - name
+                                type: object
+                              valueFrom:
+                                description: A whole cloudflared configuration file.
+                                maxProperties: 1
+                                minProperties: 1
+                                nullable: true
+                                properties:
+                                  configMapKeyRef:
+                                    nullable: true
+                                    properties:
+                                      key:
+                                        type: string
+                                      name:
+                                        type: string
+                                      optional:
+                                        description: Accepted for compatibility. A missing value is always reported.
+                                        nullable: true
+                                        type: boolean
+                                    required:
+                                    - key
+                                    - name
+                                    type: object
+                                  secretKeyRef:
+                                    nullable: true
+                                    properties:
+                                      key:
+                                        type: string
+                                      name:
+                                        type: string
+                                      optional:
+                                        description: Accepted for compatibility. A missing value is always reported.
+                                        nullable: true
+                                        type: boolean
+                                    required:
+                                    - key
+                                    - name
+                                    type: object
+                                type: object
+                            type: object
+                            x-kubernetes-validations:
+                            - message: set tunnelRef or tunnelId, not both
+                              rule: "!(has(self.tunnelRef) && has(self.tunnelId))"
+                          kind:
+                            description: "`DaemonSet` (the default) or `Deployment`."
+                            enum:
+                            - DaemonSet
+                            - Deployment
+                            - null
+                            nullable: true
+                            type: string
+                          replicas:
+                            description: For a Deployment.
+                            format: int32
+                            minimum: 0.0
+                            nullable: true
+                            type: integer
+                          template:
+                            description: A pod template. Its container named `cloudflared` is laid over edgepod's.
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                          version:
+                            description: The tag of Cloudflare's image. By default, the one that edgepod is tested with.
+                            nullable: true
+                            type: string
+                        type: object
+                    type: object
+                type: object
+              config:
+                description: Hand-written rules. They come before generated ones.
+                nullable: true
+                properties:
+                  ingress:
+                    description: >-
+                      The first rule that matches wins. A final 404 is added unless the last rule
+                      matches everything.
+                    items:
+                      properties:
+                        dns:
+                          description: Overrides the tunnel's `dns`, field by field.
+                          nullable: true
+                          properties:
+                            discoverZones:
+                              description: "Without `zoneId`: finds each hostname's zone among those that the token sees."
+                              nullable: true
+                              type: boolean
+                            proxied:
+                              description: True by default. A tunnel is reached only through a proxied record.
+                              nullable: true
+                              type: boolean
+                            ttl:
+                              format: int32
+                              nullable: true
+                              type: integer
+                            zoneId:
+                              description: The zone of the records.
+                              maxLength: 32
+                              nullable: true
+                              type: string
+                          type: object
+                        hostname:
+                          nullable: true
+                          type: string
+                        originRequest:
+                          description: How cloudflared dials a service. Times are in seconds.
+                          nullable: true
+                          properties:
+                            access:
+                              nullable: true
+                              properties:
+                                audTag:
+                                  default: []
+                                  items:
+                                    type: string
+                                  type: array
+                                required:
+                                  default: false
+                                  type: boolean
+                                teamName:
+                                  default: ""
+                                  type: string
+                              type: object
+                            caPool:
+                              nullable: true
+                              type: string
+                            connectTimeout:
+                              format: int32
+                              minimum: 0.0
+                              nullable: true
+                              type: integer
+                            diableChunkedEncoding:
+                              description: An older spelling of `disableChunkedEncoding`.
+                              nullable: true
+                              type: boolean
+                            disableChunkedEncoding:
+                              nullable: true
+                              type: boolean
+                            http2Origin:
+                              nullable: true
+                              type: boolean
+                            httpHostHeader:
+                              nullable: true
+                              type: string
+                            keepAliveConnections:
+                              format: int32
+                              minimum: 0.0
+                              nullable: true
+                              type: integer
+                            keepAliveTimeout:
+                              format: int32
+                              minimum: 0.0
+                              nullable: true
+                              type: integer
+                            matchSNItoHost:
+                              nullable: true
+                              type: boolean
+                            noHappyEyeballs:
+                              nullable: true
+                              type: boolean
+                            noTlsVerify:
+                              nullable: true
+                              type: boolean
+                            originServerName:
+                              nullable: true
+                              type: string
+                            proxyType:
+                              nullable: true
+                              pattern: ^(socks)?$
+                              type: string
+                            tcpKeepAlive:
+                              format: int32
+                              minimum: 0.0
+                              nullable: true
+                              type: integer
+                            tlsTimeout:
+                              format: int32
+                              minimum: 0.0
+                              nullable: true
+                              type: integer
+                          type: object
+                        path:
+                          description: An unanchored regular expression.
+                          nullable: true
+                          type: string
+                        service:
+                          description: >-
+                            A URL without a path, `unix:PATH`, `http_status:CODE`, `hello_world` or
+                            `bastion`.
+                          type: string
+                      required:
+                      - service
+                      type: object
+                    type: array
+                  originRequest:
+                    description: Defaults for every rule.
+                    nullable: true
+                    properties:
+                      access:
+                        nullable: true
+                        properties:
+                          audTag:
+                            default: []
+                            items:
+                              type: string
+                            type: array
+                          required:
+                            default: false
+                            type: boolean
+                          teamName:
+                            default: ""
+                            type: string
+                        type: object
+                      caPool:
+                        nullable: true
+                        type: string
+                      connectTimeout:
+                        format: int32
+                        minimum: 0.0
+                        nullable: true
+                        type: integer
+                      diableChunkedEncoding:
+                        description: An older spelling of `disableChunkedEncoding`.
+                        nullable: true
+                        type: boolean
+                      disableChunkedEncoding:
+                        nullable: true
+                        type: boolean
+                      http2Origin:
+                        nullable: true
+                        type: boolean
+                      httpHostHeader:
+                        nullable: true
+                        type: string
+                      keepAliveConnections:
+                        format: int32
+                        minimum: 0.0
+                        nullable: true
+                        type: integer
+                      keepAliveTimeout:
+                        format: int32
+                        minimum: 0.0
+                        nullable: true
+                        type: integer
+                      matchSNItoHost:
+                        nullable: true
+                        type: boolean
+                      noHappyEyeballs:
+                        nullable: true
+                        type: boolean
+                      noTlsVerify:
+                        nullable: true
+                        type: boolean
+                      originServerName:
+                        nullable: true
+                        type: string
+                      proxyType:
+                        nullable: true
+                        pattern: ^(socks)?$
+                        type: string
+                      tcpKeepAlive:
+                        format: int32
+                        minimum: 0.0
+                        nullable: true
+                        type: integer
+                      tlsTimeout:
+                        format: int32
+                        minimum: 0.0
+                        nullable: true
+                        type: integer
+                    type: object
+                  warpRouting:
+                    description: >-
+                      Accepted for compatibility. Cloudflare turns WARP routing on when a tunnel has
+                      `routes`.
+                    nullable: true
+                    properties:
+                      enable:
+                        nullable: true
+                        type: boolean
+                    type: object
+                type: object
+              configSource:
+                description: "Where connectors read the rules: `local` (the default), a file, or `cloudflare`."
+                enum:
+                - local
+                - cloudflare
+                - null
+                nullable: true
+                type: string
+              deletionPolicy:
+                description: "`Retain` leaves the tunnel, its routes and its DNS records at Cloudflare when this object is deleted."
+                enum:
+                - Delete
+                - Retain
+                - null
+                nullable: true
+                type: string
+              dns:
+                description: Gives each hostname of the tunnel a DnsRecord.
+                nullable: true
+                properties:
+                  discoverZones:
+                    description: "Without `zoneId`: finds each hostname's zone among those that the token sees."
+                    nullable: true
+                    type: boolean
+                  proxied:
+                    description: True by default. A tunnel is reached only through a proxied record.
+                    nullable: true
+                    type: boolean
+                  ttl:
+                    format: int32
+                    nullable: true
+                    type: integer
+                  zoneId:
+                    description: The zone of the records.
+                    maxLength: 32
+                    nullable: true
+                    type: string
+                type: object
+              name:
+                description: The name at Cloudflare. By default, this object's.
+                maxLength: 253
+                nullable: true
+                type: string
+              routes:
+                description: Private network routes.
+                items:
+                  properties:
+                    comment:
+                      nullable: true
+                      type: string
+                    network:
+                      description: An address range such as `10.0.0.0/24`.
+                      type: string
+                    virtualNetworkId:
+                      description: By default, the account's default virtual network.
+                      nullable: true
+                      type: string
+                  required:
+                  - network
+                  type: object
+                type: array
+              tunnelId:
+                description: >-
+                  Adopts the tunnel with this id instead of making one. An adopted tunnel is
+                  never deleted.
+                maxLength: 36
+                nullable: true
+                pattern: ^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$
+                type: string
+              tunnelSecret:
+                description: "The tunnel's secret: base64 of 32 bytes or more. By default, a random one."
+                maxProperties: 1
+                minProperties: 1
+                nullable: true
+                properties:
+                  value:
+                    nullable: true
+                    type: string
+                  valueFrom:
+                    description: One key of a Secret or of a ConfigMap in the same namespace.
+                    maxProperties: 1
+                    minProperties: 1
+                    nullable: true
+                    properties:
+                      configMapKeyRef:
+                        nullable: true
+                        properties:
+                          key:
+                            type: string
+                          name:
+                            type: string
+                          optional:
+                            description: Accepted for compatibility. A missing value is always reported.
+                            nullable: true
+                            type: boolean
+                        required:
+                        - key
+                        - name
+                        type: object
+                      secretKeyRef:
+                        nullable: true
+                        properties:
+                          key:
+                            type: string
+                          name:
+                            type: string
+                          optional:
+                            description: Accepted for compatibility. A missing value is always reported.
+                            nullable: true
+                            type: boolean
+                        required:
+                        - key
+                        - name
+                        type: object
+                    type: object
+                type: object
+            type: object
+            x-kubernetes-validations:
+            - message: "tunnelId cannot be added, changed or removed: make a new CloudflareTunnel"
+              rule: >-
+                has(self.tunnelId) == has(oldSelf.tunnelId) && (!has(self.tunnelId) ||
+                self.tunnelId == oldSelf.tunnelId)
+          status:
+            nullable: true
+            properties:
+              accountTag:
+                nullable: true
+                type: string
+              adopted:
+                description: The tunnel was there first, and is never deleted.
+                nullable: true
+                type: boolean
+              conditions:
+                default: []
+                items:
+                  properties:
+                    lastTransitionTime:
+                      default: ""
+                      description: When the status last changed.
+                      type: string
+                    message:
+                      default: ""
+                      type: string
+                    observedGeneration:
+                      format: int64
+                      nullable: true
+                      type: integer
+                    reason:
+                      default: ""
+                      type: string
+                    status:
+                      default: ""
+                      type: string
+                    type:
+                      default: ""
+                      type: string
+                  type: object
+                type: array
+              connections:
+                description: Their connections to the edge.
+                format: int32
+                nullable: true
+                type: integer
+              connsActiveAt:
+                nullable: true
+                type: string
+              connsInactiveAt:
+                nullable: true
+                type: string
+              createdAt:
+                nullable: true
+                type: string
+              dnsRecords:
+                format: int32
+                nullable: true
+                type: integer
+              dnsRecordsReady:
+                format: int32
+                nullable: true
+                type: integer
+              hasRoutes:
+                description: The tunnel may have private network routes that edgepod made.
+                nullable: true
+                type: boolean
+              id:
+                nullable: true
+                type: string
+              instances:
+                description: Connectors that are connected.
+                format: int32
+                nullable: true
+                type: integer
+              name:
+                nullable: true
+                type: string
+              observedGeneration:
+                format: int64
+                nullable: true
+                type: integer
+              originPorts:
+                additionalProperties:
+                  format: int32
+                  type: integer
+                description: The loopback ports on which cloudflared finds Envoy.
+                nullable: true
+                type: object
+              pendingName:
+                description: The name under which a tunnel may have been made whose id is not yet known.
+                nullable: true
+                type: string
+              remoteConfig:
+                nullable: true
+                type: boolean
+              status:
+                description: "`inactive`, `healthy`, `degraded` or `down`."
+                nullable: true
+                type: string
+              type:
+                nullable: true
+                type: string
+              writtenRules:
+                description: Digests of the rules that edgepod wrote, which tell them from someone else's.
+                items:
+                  type: string
+                nullable: true
+                type: array
+            type: object
+        required:
+        - spec
+        title: CloudflareTunnel
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Delete=false,Prune=false
+    helm.sh/resource-policy: keep
+  name: dnsrecords.cloudflare.unmango.dev
+spec:
+  group: cloudflare.unmango.dev
+  names:
+    categories:
+    - edgepod
+    kind: DnsRecord
+    plural: dnsrecords
+    singular: dnsrecord
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=='Ready')].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=='Ready')].reason
+      name: Reason
+      type: string
+    - jsonPath: .status.type
+      name: Type
+      type: string
+    - jsonPath: .status.name
+      name: Hostname
+      type: string
+    - jsonPath: .status.content
+      name: Content
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: One DNS record at Cloudflare.
+        properties:
+          spec:
+            description: One DNS record at Cloudflare.
+            properties:
+              record:
+                description: Exactly one record.
+                maxProperties: 1
+                minProperties: 1
+                properties:
+                  aRecord:
+                    nullable: true
+                    properties:
+                      comment:
+                        description: Shares Cloudflare's 100 characters with the owner mark, and is cut to fit.
+                        nullable: true
+                        type: string
+                      content:
+                        nullable: true
+                        type: string
+                      name:
+                        description: A full name or, with `zoneId`, one relative to the zone (`@` is its apex).
+                        maxLength: 255
+                        minLength: 1
+                        type: string
+                      proxied:
+                        nullable: true
+                        type: boolean
+                      settings:
+                        nullable: true
+                        properties:
+                          flattenCname:
+                            default: false
+                            description: For a CNAME that is not proxied.
+                            type: boolean
+                          ipv4Only:
+                            default: false
+                            type: boolean
+                          ipv6Only:
+                            default: false
+                            type: boolean
+                        type: object
+                      tags:
+                        items:
+                          type: string
+                        type: array
+                      ttl:
+                        description: Seconds; 1 (the default) is automatic. A proxied record's is always automatic.
+                        format: int32
+                        nullable: true
+                        type: integer
+                      type:
+                        description: If given, it must agree with the field that holds this record.
+                        nullable: true
+                        type: string
+                    required:
+                    - name
+                    type: object
+                  aaaaRecord:
+                    nullable: true
+                    properties:
+                      comment:
+                        description: Shares Cloudflare's 100 characters with the owner mark, and is cut to fit.
+                        nullable: true
+                        type: string
+                      content:
+                        nullable: true
+                        type: string
+                      name:
+                        description: A full name or, with `zoneId`, one relative to the zone (`@` is its apex).
+                        maxLength: 255
+                        minLength: 1
+                        type: string
+                      proxied:
+                        nullable: true
+                        type: boolean
+                      settings:
+                        nullable: true
+                        properties:
+                          flattenCname:
+                            default: false
+                            description: For a CNAME that is not proxied.
+                            type: boolean
+                          ipv4Only:
+                            default: false
+                            type: boolean
+                          ipv6Only:
+                            default: false
+                            type: boolean
+                        type: object
+                      tags:
+                        items:
+                          type: string
+                        type: array
+                      ttl:
+                        description: Seconds; 1 (the default) is automatic. A proxied record's is always automatic.
+                        format: int32
+                        nullable: true
+                        type: integer
+                      type:
+                        description: If given, it must agree with the field that holds this record.
+                        nullable: true
+                        type: string
+                    required:
+                    - name
+                    type: object
+                  caaRecord:
+                    nullable: true
+                    properties:
+                      comment:
+                        description: Shares Cloudflare's 100 characters with the owner mark, and is cut to fit.
+                        nullable: true
+                        type: string
+                      content:
+                        nullable: true
+                        type: string
+                      data:
+                        nullable: true
+                        properties:
+                          flags:
+                            default: 0
+                            format: int32
+                            maximum: 255.0
+                            minimum: 0.0
+                            type: integer
+                          tag:
+                            default: ""
+                            type: string
+                          value:
+                            default: ""
+                            type: string
+                        type: object
+                      name:
+                        description: A full name or, with `zoneId`, one relative to the zone (`@` is its apex).
+                        maxLength: 255
+                        minLength: 1
+                        type: string
+                      proxied:
+                        nullable: true
+                        type: boolean
+                      settings:
+                        nullable: true
+                        properties:
+                          flattenCname:
+                            default: false
+                            description: For a CNAME that is not proxied.
+                            type: boolean
+                          ipv4Only:
+                            default: false
+                            type: boolean
+                          ipv6Only:
+                            default: false
+                            type: boolean
+                        type: object
+                      tags:
+                        items:
+                          type: string
+                        type: array
+                      ttl:
+                        description: Seconds; 1 (the default) is automatic. A proxied record's is always automatic.
+                        format: int32
+                        nullable: true
+                        type: integer
+                      type:
+                        description: If given, it must agree with the field that holds this record.
+                        nullable: true
+                        type: string
+                    required:
+                    - name
+                    type: object
+                  cnameRecord:
+                    nullable: true
+                    properties:
+                      comment:
+                        description: Shares Cloudflare's 100 characters with the owner mark, and is cut to fit.
+                        nullable: true
+                        type: string
+                      content:
+                        nullable: true
+                        type: string
+                      name:
+                        description: A full name or, with `zoneId`, one relative to the zone (`@` is its apex).
+                        maxLength: 255
+                        minLength: 1
+                        type: string
+                      proxied:
+                        nullable: true
+                        type: boolean
+                      settings:
+                        nullable: true
+                        properties:
+                          flattenCname:
+                            default: false
+                            description: For a CNAME that is not proxied.
+                            type: boolean
+                          ipv4Only:
+                            default: false
+                            type: boolean
+                          ipv6Only:
+                            default: false
+                            type: boolean
+                        type: object
+                      tags:
+                        items:
+                          type: string
+                        type: array
+                      ttl:
+                        description: Seconds; 1 (the default) is automatic. A proxied record's is always automatic.
+                        format: int32
+                        nullable: true
+                        type: integer
+                      tunnelRef:
+                        description: "In place of `content`: a CloudflareTunnel in this namespace. Such a record is proxied by default."
+                        nullable: true
+                        properties:
+                          name:
+                            type: string
+                        required:
+                        - name
+                        type: object
+                      type:
+                        description: If given, it must agree with the field that holds this record.
+                        nullable: true
+                        type: string
+                    required:
+                    - name
+                    type: object
+                  txtRecord:
+                    nullable: true
+                    properties:
+                      comment:
+                        description: Shares Cloudflare's 100 characters with the owner mark, and is cut to fit.
+                        nullable: true
+                        type: string
+                      content:
+                        nullable: true
+                        type: string
+                      name:
+                        description: A full name or, with `zoneId`, one relative to the zone (`@` is its apex).
+                        maxLength: 255
+                        minLength: 1
+                        type: string
+                      proxied:
+                        nullable: true
+                        type: boolean
+                      settings:
+                        nullable: true
+                        properties:
+                          flattenCname:
+                            default: false
+                            description: For a CNAME that is not proxied.
+                            type: boolean
+                          ipv4Only:
+                            default: false
+                            type: boolean
+                          ipv6Only:
+                            default: false
+                            type: boolean
+                        type: object
+                      tags:
+                        items:
+                          type: string
+                        type: array
+                      ttl:
+                        description: Seconds; 1 (the default) is automatic. A proxied record's is always automatic.
+                        format: int32
+                        nullable: true
+                        type: integer
+                      type:
+                        description: If given, it must agree with the field that holds this record.
+                        nullable: true
+                        type: string
+                    required:
+                    - name
+                    type: object
+                  txtRecrod:
+                    description: An older spelling of `txtRecord`.
+                    nullable: true
+                    properties:
+                      comment:
+                        description: Shares Cloudflare's 100 characters with the owner mark, and is cut to fit.
+                        nullable: true
+                        type: string
+                      content:
+                        nullable: true
+                        type: string
+                      name:
+                        description: A full name or, with `zoneId`, one relative to the zone (`@` is its apex).
+                        maxLength: 255
+                        minLength: 1
+                        type: string
+                      proxied:
+                        nullable: true
+                        type: boolean
+                      settings:
+                        nullable: true
+                        properties:
+                          flattenCname:
+                            default: false
+                            description: For a CNAME that is not proxied.
+                            type: boolean
+                          ipv4Only:
+                            default: false
+                            type: boolean
+                          ipv6Only:
+                            default: false
+                            type: boolean
+                        type: object
+                      tags:
+                        items:
+                          type: string
+                        type: array
+                      ttl:
+                        description: Seconds; 1 (the default) is automatic. A proxied record's is always automatic.
+                        format: int32
+                        nullable: true
+                        type: integer
+                      type:
+                        description: If given, it must agree with the field that holds this record.
+                        nullable: true
+                        type: string
+                    required:
+                    - name
+                    type: object
+                type: object
+              zoneId:
+                description: The zone. By default, the longest one that the name lies in.
+                maxLength: 32
+                nullable: true
+                type: string
+            required:
+            - record
+            type: object
+          status:
+            nullable: true
+            properties:
+              comment:
+                nullable: true
+                type: string
+              conditions:
+                default: []
+                items:
+                  properties:
+                    lastTransitionTime:
+                      default: ""
+                      description: When the status last changed.
+                      type: string
+                    message:
+                      default: ""
+                      type: string
+                    observedGeneration:
+                      format: int64
+                      nullable: true
+                      type: integer
+                    reason:
+                      default: ""
+                      type: string
+                    status:
+                      default: ""
+                      type: string
+                    type:
+                      default: ""
+                      type: string
+                  type: object
+                type: array
+              content:
+                nullable: true
+                type: string
+              id:
+                nullable: true
+                type: string
+              name:
+                nullable: true
+                type: string
+              observedGeneration:
+                format: int64
+                nullable: true
+                type: integer
+              type:
+                nullable: true
+                type: string
+              zoneId:
+                nullable: true
+                type: string
+            type: object
+        required:
+        - spec
+        title: DnsRecord
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Delete=false,Prune=false
+    helm.sh/resource-policy: keep
+  name: edgepods.cloudflare.unmango.dev
+spec:
+  group: cloudflare.unmango.dev
+  names:
+    kind: EdgePod
+    plural: edgepods
+    singular: edgepod
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=='Ready')].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=='Ready')].reason
+      name: Reason
+      type: string
+    - jsonPath: .status.ownerId
+      name: Owner
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: The state of an edgepod install as a whole.
+        properties:
+          spec:
+            description: edgepod makes this object and reports on it. It has no settings.
+            type: object
+          status:
+            nullable: true
+            properties:
+              conditions:
+                default: []
+                items:
+                  properties:
+                    lastTransitionTime:
+                      default: ""
+                      description: When the status last changed.
+                      type: string
+                    message:
+                      default: ""
+                      type: string
+                    observedGeneration:
+                      format: int64
+                      nullable: true
+                      type: integer
+                    reason:
+                      default: ""
+                      type: string
+                    status:
+                      default: ""
+                      type: string
+                    type:
+                      default: ""
+                      type: string
+                  type: object
+                type: array
+              observedGeneration:
+                format: int64
+                nullable: true
+                type: integer
+              ownerId:
+                description: The id in the marks on this install's objects at Cloudflare.
+                nullable: true
+                type: string
+              zones:
+                default: []
+                description: >-
+                  Zones that may hold this install's records. A zone is listed before the first
+                  write to it.
+                items:
+                  type: string
+                type: array
+            type: object
+        required:
+        - spec
+        title: EdgePod
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
