@@ -38,5 +38,7 @@ pub const TAKEOVER: &str = "cloudflare.unmango.dev/takeover";
 pub const APPROVE_DELETIONS: &str = "cloudflare.unmango.dev/approve-deletions";
 /// On the EdgePod, set by `edgepod uninstall`: the controller serves and changes nothing.
 pub const UNINSTALLED: &str = "cloudflare.unmango.dev/uninstalled";
+/// Written by edgepod on a generated DnsRecord: the Gateway that has the hostname, or `Ingress`.
+pub const SERVED_BY: &str = "cloudflare.unmango.dev/served-by";
 /// Written by edgepod: a digest of what it last applied.
 pub const DIGEST: &str = "cloudflare.unmango.dev/digest";

@@ -42,7 +42,10 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
         bail!("nothing was removed; add --yes to go ahead");
     }
     let install = Handle::of(&survey.kube, &survey.settings.install().of(Kind::EdgePod));
-    let controller_runs = stop_controller(&install).await?;
+    // A pod that is only restarting would take a missing EdgePod as leave to start over.
+    let is_deployed =
+        Handle::new(&survey.kube, "apps/v1", "Deployment", &survey.settings.install()).get().await?.is_some();
+    let controller_runs = stop_controller(&install).await? || is_deployed;
     let survey = Survey::again(&arguments.cluster, &arguments.cloudflare).await?;
     stop_connectors(&survey).await?;
     let client = survey::connect(&arguments.cloudflare, false)?;

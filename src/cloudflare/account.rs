@@ -25,6 +25,7 @@ struct ListedZone {
     id: String,
     name: String,
     account: Account,
+    status: Option<String>,
 }
 
 /// Also the test of the token itself, because it works alike for user and account tokens.
@@ -40,8 +41,15 @@ pub async fn reach(client: &Client) -> Result<Reach, Error> {
         listed => listed?,
     };
     let spell = |name: String| crate::model::hostname::normalise(&name).unwrap_or(name);
-    let zones: Vec<_> =
-        listed.into_iter().map(|zone| Zone { id: zone.id, name: spell(zone.name), account: zone.account.id }).collect();
+    let zones: Vec<_> = listed
+        .into_iter()
+        .map(|zone| Zone {
+            id: zone.id,
+            name: spell(zone.name),
+            account: zone.account.id,
+            active: zone.status.is_none_or(|status| status == "active"),
+        })
+        .collect();
     let mut accounts: BTreeSet<_> = zones.iter().map(|zone| zone.account.clone()).collect();
     if accounts.is_empty() {
         match client.list::<Account>(endpoints::list_accounts(), PAGE).await {

@@ -1,6 +1,7 @@
 //! The Kubernetes API: finding it, watching it and writing to it.
 
 pub mod connect;
+mod guarded;
 pub mod values;
 pub mod watch;
 pub mod write;

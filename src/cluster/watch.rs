@@ -1,8 +1,9 @@
 //! Keeps a snapshot of the cluster current.
 
-use super::describe;
+use super::{describe, guarded::Guarded};
 use crate::api::{gateway, names::MANAGED_SELECTOR};
 use crate::backoff::Backoff;
+use crate::model::{Key, Kind};
 use crate::telemetry::logs::OnChange;
 use crate::translate::{Metadata, Snapshot, Store};
 use futures::{FutureExt, StreamExt, future::LocalBoxFuture};
@@ -90,7 +91,12 @@ impl Cache {
         self.watch(Api::all(self.client.clone()), config, field)
     }
 
-    fn watch<K: Watched>(&self, api: Api<K>, config: &watcher::Config, field: Field<K>) -> LocalBoxFuture<'_, ()> {
+    fn watch<K: Watched>(
+        &self,
+        api: Api<Guarded<K>>,
+        config: &watcher::Config,
+        field: Field<K>,
+    ) -> LocalBoxFuture<'_, ()> {
         self.unsynced.borrow_mut().get_or_insert_default().insert(K::kind(&()).into());
         let mut events = watcher::watcher(api, config.clone().page_size(250)).boxed();
         let follow = async move {
@@ -99,17 +105,19 @@ impl Cache {
             while let Some(event) = events.next().await {
                 match event {
                     Ok(Event::Init) => listed.clear(),
-                    Ok(Event::InitApply(object)) => drop(listed.insert(object.meta().key(), slim(object))),
+                    Ok(Event::InitApply(object)) => listed.extend(self.admit(field, object)),
                     Ok(Event::InitDone) => {
                         self.replace(field, std::mem::take(&mut listed), true);
                         (misses, _, ()) = (0, log.clear(), backoff.reset());
                     }
                     Ok(Event::Apply(object)) => {
-                        self.edit(|snapshot| Arc::make_mut(field(snapshot)).insert(object.meta().key(), slim(object)))
+                        let admitted = self.admit(field, object);
+                        self.edit(|snapshot| Arc::make_mut(field(snapshot)).extend(admitted));
                     }
-                    Ok(Event::Delete(object)) => {
-                        self.edit(|snapshot| Arc::make_mut(field(snapshot)).remove(&object.meta().key()))
-                    }
+                    Ok(Event::Delete(object)) => self.edit(|snapshot| {
+                        snapshot.unreadable.retain(|_, uid| *uid != object.meta().uid);
+                        Arc::make_mut(field(snapshot)).remove(&object.meta().key())
+                    }),
                     Err(error) if K::group(&()) == gateway::GROUP && code(&error) == Some(404) => {
                         misses += 1;
                         self.missing(field, misses, &mut log).await;
@@ -125,6 +133,20 @@ impl Cache {
             }
         };
         follow.boxed_local()
+    }
+
+    /// What the store should hold. For an object that cannot be read, that is its last readable version, if any.
+    fn admit<K: Watched>(&self, field: Field<K>, object: Guarded<K>) -> Option<(Key, Arc<K>)> {
+        let (key, mut snapshot) = (object.meta().key(), self.snapshot.borrow_mut());
+        snapshot.unreadable.retain(|_, uid| *uid != object.meta().uid);
+        match object {
+            Guarded::Read(object) => Some((key, slim(object))),
+            Guarded::Unreadable(metadata) => {
+                let kind = serde_json::from_value::<Kind>(K::kind(&()).into()).ok();
+                snapshot.unreadable.extend(kind.map(|kind| (key.of(kind), metadata.uid)));
+                field(&mut snapshot).get(&key).cloned().map(|last| (key, last))
+            }
+        }
     }
 
     /// A 404 alone does not prove that there are no objects: the CRD may be there and not yet served.
@@ -146,7 +168,7 @@ impl Cache {
         }
     }
 
-    fn replace<K: Watched>(&self, field: Field<K>, objects: BTreeMap<crate::model::Key, Arc<K>>, served: bool) {
+    fn replace<K: Watched>(&self, field: Field<K>, objects: BTreeMap<Key, Arc<K>>, served: bool) {
         self.unsynced.borrow_mut().get_or_insert_default().remove(&*K::kind(&()));
         self.edit(|snapshot| {
             *field(snapshot) = Arc::new(objects);

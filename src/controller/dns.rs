@@ -177,6 +177,9 @@ pub(super) async fn report_uninstalled(context: &mut Context<'_>) {
         "Uninstalled",
         format!("`edgepod uninstall` has stopped this install; remove the annotation {UNINSTALLED} to start it again"),
     );
+    if install.status.iter().flat_map(|status| &status.conditions).any(|condition| condition.reason == fault.reason) {
+        return;
+    }
     tracing::warn!("{fault}");
     let conditions = succeed(&[], vec![Condition::unless(READY, Some(&fault))], install.metadata.generation);
     let write = Write::status_fields(

@@ -17,7 +17,7 @@ pub(super) async fn run(mut context: Context<'_>) {
         let (view, access) = context.current();
         let mut before = std::mem::take(&mut due);
         for (source, fault) in &view.translation.faults {
-            let uid = view.snapshot.metadata(source).and_then(|metadata| metadata.uid.as_deref());
+            let uid = view.snapshot.uid(source);
             let id = fingerprint(&(uid, fault));
             let mut next = before.remove(&id);
             // A fault of the token has been logged already, once for all objects.

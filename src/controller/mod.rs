@@ -134,8 +134,9 @@ impl Controller<'_> {
     async fn control(&self, connection: &Connection, resolver: &Resolver) {
         let cache = Cache::new(connection.client.clone());
         let follow = async {
+            let mut next = std::pin::pin!(self.next_view(&cache, resolver));
             let first = loop {
-                match timeout(Duration::from_secs(2), self.next_view(&cache, resolver)).await {
+                match timeout(Duration::from_secs(2), &mut next).await {
                     Ok(view) => break view,
                     Err(_) => self
                         .plane
@@ -194,6 +195,7 @@ impl Controller<'_> {
                 continue;
             }
             let mut model = std::mem::take(&mut view.translation.model);
+            self.plane.desired.borrow().iter().for_each(|before| model.keep_last_good_rules(before));
             if self.settings.is_uninstalled(&view.snapshot) {
                 model.connectors.clear();
             }
@@ -219,7 +221,10 @@ fn default_tunnel_fault(settings: &Settings, view: &View) -> Option<Fault> {
 async fn reconcile(mut context: Context<'_>) {
     let settings = context.settings;
     loop {
-        context.views.wait_for(|view| !settings.is_uninstalled(&view.snapshot)).await.ok();
+        while settings.is_uninstalled(&context.current().0.snapshot) {
+            dns::report_uninstalled(&mut context).await;
+            context.changed_or(Some(Instant::now() + Duration::from_secs(2))).await;
+        }
         let each = context.clone();
         let reconcilers = async {
             tokio::join!(
@@ -232,9 +237,7 @@ async fn reconcile(mut context: Context<'_>) {
             )
         };
         tokio::select! {
-            _ = reconcilers => {}
-            _ = context.views.wait_for(|view| settings.is_uninstalled(&view.snapshot)) => {}
-        }
-        dns::report_uninstalled(&mut context).await;
+        _ = reconcilers => {}
+        _ = context.views.wait_for(|view| settings.is_uninstalled(&view.snapshot)) => {} }
     }
 }

@@ -295,6 +295,7 @@ impl Tunnel<'_> {
             return false;
         }
         if self.plan.duplicate || self.plan.object.retains() || !state.memory.may_exist() {
+            state.due = None;
             return true;
         }
         let Some(reach) = self.reach(state) else { return false };

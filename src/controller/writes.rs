@@ -4,7 +4,7 @@ use super::Context;
 use crate::backoff::Backoff;
 use crate::cluster::{describe, write};
 use crate::model::{Fault, fingerprint};
-use crate::translate::Metadata;
+
 use std::collections::HashMap;
 use tokio::time::Instant;
 
@@ -30,8 +30,7 @@ pub(super) async fn run(mut context: Context<'_>) {
 
         for (failed, error) in write::perform_all(context.kube, due.iter().map(|(_, write)| *write)).await {
             let refused = matches!(&error, kube::Error::Api(status) if matches!(status.code, 400 | 403 | 422));
-            let namespace = view.snapshot.namespaces.get(&crate::model::Key::new("", &failed.target.key.namespace));
-            let worth_telling = refused && !namespace.is_some_and(|namespace| namespace.metadata.is_terminating());
+            let worth_telling = refused && !view.snapshot.is_in_terminating_namespace(&failed.target.key);
             let Some(attempt) =
                 attempts.get_mut(&fingerprint(failed)).filter(|attempt| worth_telling && !attempt.reported)
             else {
@@ -41,7 +40,7 @@ pub(super) async fn run(mut context: Context<'_>) {
             let fault =
                 Fault::new("RefusedByKubernetes", format!("cannot write {}: {}", failed.target, describe(&error)));
             tracing::warn!("{fault}");
-            let uid = view.snapshot.metadata(&failed.cause).and_then(|metadata| metadata.uid.as_deref());
+            let uid = view.snapshot.uid(&failed.cause);
             write::warning_event(context.kube, &failed.cause, uid, &fault).await.ok();
         }
         for (id, _) in due {

@@ -5,7 +5,10 @@ use envoy_types::pb::envoy::config::bootstrap::v3::{self as bootstrap, Bootstrap
 use envoy_types::pb::envoy::config::cluster::v3::Cluster;
 use envoy_types::pb::envoy::config::core::v3::{self as core, api_config_source::ApiType, grpc_service};
 use envoy_types::pb::envoy::config::metrics::v3::{StatsConfig, StatsMatcher, stats_matcher};
+use envoy_types::pb::envoy::config::overload::v3::{OverloadManager, ResourceMonitor, resource_monitor};
+use envoy_types::pb::envoy::extensions::resource_monitors::downstream_connections::v3::DownstreamConnectionsConfig;
 use envoy_types::pb::google::protobuf::{Struct, Value, value::Kind};
+use envoy_types::util::pack_any;
 use prost::Message;
 use std::path::Path;
 
@@ -33,12 +36,14 @@ pub fn encode(xds_socket: &Path, admin_socket: &Path) -> Vec<u8> {
         set_node_on_first_message_only: true,
         ..Default::default()
     };
-    let runtime =
-        [("re2.max_program_size.error_level", MAX_REGEX_PROGRAM), ("overload.global_downstream_max_connections", 1e6)];
-    let fields = runtime
-        .into_iter()
-        .map(|(name, number)| (name.into(), Value { kind: Some(Kind::NumberValue(number)) }))
-        .collect();
+    let fields =
+        [("re2.max_program_size.error_level".into(), Value { kind: Some(Kind::NumberValue(MAX_REGEX_PROGRAM)) })]
+            .into();
+    let connections = DownstreamConnectionsConfig { max_active_downstream_connections: i64::MAX };
+    let monitor = ResourceMonitor {
+        name: "envoy.resource_monitors.global_downstream_max_connections".into(),
+        config_type: Some(resource_monitor::ConfigType::TypedConfig(pack_any(connections))),
+    };
     let layer = bootstrap::RuntimeLayer {
         name: "edgepod".into(),
         layer_specifier: Some(LayerSpecifier::StaticLayer(Struct { fields })),
@@ -58,6 +63,8 @@ pub fn encode(xds_socket: &Path, admin_socket: &Path) -> Vec<u8> {
             ..Default::default()
         }),
         layered_runtime: Some(bootstrap::LayeredRuntime { layers: vec![layer] }),
+        // With no limit stated, Envoy warns at every start.
+        overload_manager: Some(OverloadManager { resource_monitors: vec![monitor], ..Default::default() }),
         // Statistics are most of what a cluster costs, and nothing reads them.
         stats_config: Some(StatsConfig {
             stats_matcher: Some(StatsMatcher { stats_matcher: Some(stats_matcher::StatsMatcher::RejectAll(true)) }),

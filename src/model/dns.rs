@@ -8,6 +8,8 @@ pub struct Zone {
     pub id: String,
     pub name: String,
     pub account: String,
+    /// Its name servers are Cloudflare's, so its records are in force.
+    pub active: bool,
 }
 
 impl Zone {
@@ -21,9 +23,9 @@ impl Zone {
     }
 }
 
-/// The longest zone that `name` lies in.
+/// The longest zone that `name` lies in. One that is not active yet takes nothing from one that is.
 pub fn zone_of<'a>(zones: &'a [Zone], name: &str) -> Option<&'a Zone> {
-    zones.iter().filter(|zone| lies_in(name, &zone.name)).max_by_key(|zone| zone.name.len())
+    zones.iter().filter(|zone| lies_in(name, &zone.name)).max_by_key(|zone| (zone.active, zone.name.len()))
 }
 
 pub fn tunnel_target(tunnel_id: &str) -> String {
@@ -152,6 +154,7 @@ mod tests {
             id: name.into(),
             name: name.into(),
             account: String::new(),
+            active: true,
         });
         let found = |name| zone_of(&zones, name).map(|zone| zone.name.as_str());
         assert_eq!(found("a.lab.example.com"), Some("lab.example.com"));

@@ -30,6 +30,16 @@ pub struct Model {
     pub required_connector: Option<String>,
 }
 
+impl Model {
+    pub fn keep_last_good_rules(&mut self, before: &Self) {
+        for (name, connector) in self.connectors.iter_mut().filter(|(_, connector)| connector.provisional) {
+            if let Some(last) = before.connectors.get(name) {
+                connector.rules = last.rules.clone();
+            }
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Listener {
     pub source: Source,
@@ -64,6 +74,8 @@ pub struct Connector {
     pub rules: rules::Rules,
     /// Cloudflare sends this tunnel's rules, so a change of them needs no new process.
     pub remote: bool,
+    /// The tunnel's own rules are invalid. These stand in only where no good ones are known.
+    pub provisional: bool,
 }
 
 /// What Envoy refused, and what is still served in its place.

@@ -36,7 +36,12 @@ pub fn flag(name: &str, value: &str) -> Result<bool, Fault> {
 
 impl Pass<'_> {
     pub(super) fn dns_choice(&mut self, source: &Source, metadata: &ObjectMeta) -> DnsChoice {
-        self.report_unknown(source, metadata, names::PREFIX, &["dns", "takeover", "approve-deletions", "digest"]);
+        self.report_unknown(
+            source,
+            metadata,
+            names::PREFIX,
+            &["dns", "takeover", "approve-deletions", "digest", "served-by"],
+        );
         let publish = match metadata.annotation(names::DNS).map(|value| flag(names::DNS, value)) {
             None | Some(Ok(true)) => Publish::Yes,
             Some(Ok(false)) => Publish::No,

@@ -6,6 +6,10 @@ use crate::model::{Fault, Kind};
 
 pub(super) fn collect(pass: &mut Pass) {
     let snapshot = pass.snapshot;
+    for source in snapshot.unreadable.keys() {
+        let message = "edgepod cannot read this object and ignores it as it stands; it holds a number out of range, or is nested over 100 levels deep";
+        pass.fault(source, Fault::new("Unreadable", message));
+    }
     for (source, message) in &snapshot.verdicts.rejected {
         let fault = match source.kind {
             Kind::CloudflareTunnel => Fault::new("ListenerFailed", listener_failed(message)),

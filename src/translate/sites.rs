@@ -1,6 +1,7 @@
 //! Where Ingresses and Gateways meet: everything on one tunnel becomes one set of virtual hosts.
 
-use super::{Pass, annotations::DnsChoice};
+use super::{Metadata, Pass, Snapshot, annotations::DnsChoice, dns::record_key};
+use crate::api::names::SERVED_BY;
 use crate::model::route::{Route, Rule};
 use crate::model::{Fault, Key, Source, hostname::Host};
 use std::collections::{BTreeMap, BTreeSet};
@@ -14,7 +15,15 @@ pub struct Site {
     pub claims: Vec<Claim>,
 }
 
+impl Site {
+    /// Sites with the same front share their hosts.
+    fn front(&self) -> String {
+        self.gateway.as_ref().map_or_else(|| "Ingress".into(), |(gateway, _)| gateway.to_string())
+    }
+}
+
 /// One object's rules for one host.
+#[derive(Clone)]
 pub struct Claim {
     pub host: Host,
     pub source: Source,
@@ -31,14 +40,16 @@ pub struct Claim {
 pub struct Served {
     pub routes: Vec<Route>,
     pub reserved: BTreeSet<Host>,
+    /// Who has each host: see [`Site::front`].
+    pub fronts: BTreeMap<Host, String>,
     /// The claims that won, oldest first.
     pub claims: Vec<Claim>,
 }
 
 pub fn merge(pass: &mut Pass) -> BTreeMap<Key, Served> {
     let sites = std::mem::take(&mut pass.sites);
-    let holders = holders(&sites);
-    let gateways: Vec<_> = sites.iter().map(|site| site.gateway.clone().map(|(gateway, _)| gateway)).collect();
+    let holders = holders(pass.snapshot, &sites);
+    let fronts: Vec<_> = sites.iter().map(Site::front).collect();
     let mut served: BTreeMap<Key, Served> = BTreeMap::new();
     for (index, site) in sites.into_iter().enumerate() {
         let holder = |host: &Host| &holders[&(site.tunnel.clone(), host.clone())];
@@ -46,6 +57,7 @@ pub fn merge(pass: &mut Pass) -> BTreeMap<Key, Served> {
         let mut by_host: BTreeMap<&Host, Vec<&Claim>> = BTreeMap::new();
         site.claims.iter().for_each(|claim| by_host.entry(&claim.host).or_default().push(claim));
         for host in by_host.keys().filter(|host| holder(host).0 == index) {
+            served.fronts.insert((*host).clone(), fronts[index].clone());
             let before = served.routes.len();
             // Envoy picks one virtual host and stays in it, so each gets a copy of the wider hosts' rules.
             let patterns = std::iter::once((*host).clone()).chain(host.wider());
@@ -57,11 +69,11 @@ pub fn merge(pass: &mut Pass) -> BTreeMap<Key, Served> {
         }
         for claim in site.claims {
             let (holding_site, holding_source) = holder(&claim.host);
-            if gateways[*holding_site] == gateways[index] {
+            if fronts[*holding_site] == fronts[index] {
                 served.claims.push(claim);
             } else if !claim.placeholder {
                 let message = format!(
-                    "host {} is already served on tunnel {} by {holding_source}, which is older; remove it there, or use another host",
+                    "host {} is already served on tunnel {} by {holding_source}, which had it first; remove it there, or use another host",
                     claim.host, site.tunnel
                 );
                 pass.fault(&claim.source, Fault::new("HostnameConflict", message));
@@ -76,23 +88,29 @@ pub fn merge(pass: &mut Pass) -> BTreeMap<Key, Served> {
 }
 
 /// For each tunnel and host, the site that serves it and the object that won it.
-fn holders(sites: &[Site]) -> BTreeMap<(Key, Host), (usize, Source)> {
+fn holders(snapshot: &Snapshot, sites: &[Site]) -> BTreeMap<(Key, Host), (usize, Source)> {
     let mut contenders: BTreeMap<(Key, Host), Vec<(usize, &Claim)>> = BTreeMap::new();
     for (index, site) in sites.iter().enumerate() {
         for claim in &site.claims {
             contenders.entry((site.tunnel.clone(), claim.host.clone())).or_default().push((index, claim));
         }
     }
-    let winner = |claims: &[(usize, &Claim)]| {
+    let winner = |(tunnel, host): &(Key, Host), claims: &[(usize, &Claim)]| {
+        // Who has the host keeps it, so that editing an old object cannot take it from a newer one.
+        let record = (claims.len() > 1).then(|| snapshot.dns_records.get(&record_key(tunnel, host))).flatten();
+        let incumbent = record.and_then(|record| record.metadata.annotation(SERVED_BY));
+        let is_newcomer = |site: usize| incumbent.is_some_and(|front| front != sites[site].front());
         let gateway = |site: usize| sites[site].gateway.as_ref().map(|(gateway, _)| gateway);
         let port = |site: usize| sites[site].gateway.as_ref().map(|(_, port)| (*port != 80, *port));
-        let (oldest, _) = claims.iter().min_by_key(|(_, claim)| (claim.placeholder, claim.created, &claim.source))?;
+        let (oldest, _) = claims
+            .iter()
+            .min_by_key(|(site, claim)| (claim.placeholder, is_newcomer(*site), claim.created, &claim.source))?;
         // A tunnel carries no port, so of one Gateway's listeners port 80 wins, then the lowest.
         let own = claims.iter().filter(|(site, _)| gateway(*site) == gateway(*oldest));
         let (site, claim) = own.min_by_key(|(site, claim)| (claim.placeholder, port(*site), claim.created))?;
         Some((*site, claim.source.clone()))
     };
-    contenders.into_iter().filter_map(|(key, claims)| Some((key, winner(&claims)?))).collect()
+    contenders.into_iter().filter_map(|(key, claims)| winner(&key, &claims).map(|winner| (key, winner))).collect()
 }
 
 fn routes<'a>(claim: &'a Claim, host: &'a Host) -> impl Iterator<Item = Route> + 'a {

@@ -42,6 +42,8 @@ pub struct Snapshot {
     pub daemon_sets: Store<DaemonSet>,
     /// Only those that edgepod made.
     pub role_bindings: Store<RoleBinding>,
+    /// Objects whose newest version cannot be read, with their UIDs.
+    pub unreadable: BTreeMap<Source, Option<String>>,
     pub gateway_api_installed: bool,
     pub lookups: Arc<Lookups>,
     /// `None` until Cloudflare has answered.
@@ -50,6 +52,14 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
+    pub fn uid(&self, source: &Source) -> Option<&str> {
+        self.metadata(source).map(|metadata| &metadata.uid).or(self.unreadable.get(source))?.as_deref()
+    }
+
+    pub fn is_in_terminating_namespace(&self, key: &Key) -> bool {
+        self.namespaces.get(&Key::new("", &key.namespace)).is_some_and(|namespace| namespace.metadata.is_terminating())
+    }
+
     pub fn metadata(&self, source: &Source) -> Option<&ObjectMeta> {
         let key = &source.key;
         Some(match source.kind {

@@ -172,7 +172,8 @@ pub(super) fn remove_unwanted_children(pass: &mut Pass) {
         } else {
             &[Kind::CloudflareTunnel]
         };
-        let generated = parents.iter().any(|parent| metadata.controller(*parent).is_some());
+        let parent = parents.iter().find_map(|kind| Some(metadata.controller(*kind)?.of(*kind)));
+        let generated = parent.is_some_and(|parent| !snapshot.unreadable.contains_key(&parent));
         if generated && !pass.wanted_children.contains(&source) {
             pass.out.writes.push(Write::on(&source, Verb::Delete { uid: metadata.uid.clone() }));
         } else if let Some(finalizer) = finalizer_of(source.kind) {

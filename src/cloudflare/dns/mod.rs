@@ -22,6 +22,9 @@ use std::time::Duration;
 use tokio::time::Instant;
 use wants::{Placed, Wants};
 
+/// The pause after a pass that ran into many refusals.
+const BREATHER: Duration = Duration::from_secs(30);
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum Outcome {
     Synced {
@@ -56,6 +59,8 @@ pub struct Syncer {
     /// Zones that may hold our records.
     tracked: BTreeSet<String>,
     listings: HashMap<String, Listing>,
+    /// For each zone, the steps that are not tried again for now.
+    refused: HashMap<String, zone::Refusals>,
     guard: guard::Guard,
 }
 
@@ -64,8 +69,6 @@ struct Listing {
     expires: Instant,
     /// The fingerprint of the plan that was made from fresh records.
     concluded: Option<u64>,
-    /// Steps that are not tried again until the listing expires.
-    refused: HashMap<u64, Fault>,
 }
 
 /// What one pass works from.
@@ -81,7 +84,15 @@ type Plans<'a> = BTreeMap<&'a str, Result<Plan, Error>>;
 
 impl Syncer {
     pub fn new(owner: Owner, limits: Limits, resync: Duration, tracked: BTreeSet<String>) -> Self {
-        Self { owner, limits, resync, tracked, listings: HashMap::new(), guard: guard::Guard::default() }
+        Self {
+            owner,
+            limits,
+            resync,
+            tracked,
+            listings: HashMap::new(),
+            refused: HashMap::new(),
+            guard: guard::Guard::default(),
+        }
     }
 
     pub fn tracked(&self) -> &BTreeSet<String> {
@@ -97,6 +108,7 @@ impl Syncer {
     /// Makes the next pass read every zone, as after a change of token.
     pub fn forget(&mut self) {
         self.listings.clear();
+        self.refused.clear();
     }
 
     /// The outcomes while the API cannot be used at all.
@@ -114,6 +126,7 @@ impl Syncer {
         let wants = Wants::place(inputs.wants, inputs.zones);
         let ids: BTreeSet<String> = wants.zone_ids().map(str::to_owned).chain(self.tracked.iter().cloned()).collect();
         self.listings.retain(|id, _| ids.contains(id));
+        self.refused.retain(|id, _| ids.contains(id));
         let mut report = Report::default();
         let mut plans = Plans::new();
         for id in &ids {
@@ -148,8 +161,12 @@ impl Syncer {
         report
     }
 
+    fn refusal(&self, zone: &str, step: &Step) -> Option<&Fault> {
+        self.refused.get(zone)?.get(&fingerprint(step)).map(|(_, fault)| fault)
+    }
+
     fn why_pending(&self, client: &Client, zone: &str, step: &Step, report: &Report) -> Fault {
-        let refused = self.listings.get(zone).and_then(|listing| listing.refused.get(&fingerprint(step)));
+        let refused = self.refusal(zone, step);
         let held = report.held.as_ref().filter(|_| step.write.is_none());
         match (refused.or(held), step.changes().last()) {
             (Some(fault), _) => fault.clone(),
@@ -166,9 +183,11 @@ impl Syncer {
             Err(error) if error.is_transient() => return Err(error),
             records => records,
         };
-        let (expires, refused) =
-            current.map_or_else(|| (Instant::now() + self.resync, HashMap::new()), |it| (it.expires, it.refused));
-        self.listings.insert(id.into(), Listing { records, expires, concluded: None, refused });
+        if current.is_none() {
+            self.refused.get_mut(id).into_iter().for_each(zone::relent);
+        }
+        let expires = current.map_or_else(|| Instant::now() + self.resync, |listing| listing.expires);
+        self.listings.insert(id.into(), Listing { records, expires, concluded: None });
         Ok(())
     }
 
@@ -212,24 +231,21 @@ impl Syncer {
         // Taken out, so that a failure or a cancellation leaves no listing that may be false.
         let Some(mut listing) = self.listings.remove(id) else { return self.plan(id, wants) };
         let records = listing.records.as_mut().map_err(|error| error.clone())?;
-        steps.retain(|step| !listing.refused.contains_key(&fingerprint(step)));
-        let mut refused = HashMap::new();
+        steps.retain(|step| self.refusal(id, step).is_none());
         if client.is_dry_run() {
             report.planned.extend(steps.drain(..).flat_map(|step| step.changes().collect::<Vec<_>>()));
-        } else {
-            refused = zone::apply(client, &self.owner, id, records, &steps).await?;
         }
+        let all_tried =
+            zone::apply(client, &self.owner, id, records, &steps, self.refused.entry(id.into()).or_default()).await?;
         let plan = plan::plan(&self.owner, id, records, wants);
         // A refusal may mean that the zone has changed under us, and one step can clear the way for another.
-        let is_new = |next: &Step| {
-            !listing.refused.contains_key(&fingerprint(next)) && steps.iter().all(|done| done.key != next.key)
-        };
-        if !refused.is_empty() || (!steps.is_empty() && plan.steps.iter().any(is_new)) {
-            report.again = Some(Duration::ZERO);
+        let was_refused = steps.iter().any(|step| self.refusal(id, step).is_some());
+        let is_new = |next: &Step| self.refusal(id, next).is_none() && steps.iter().all(|done| done.key != next.key);
+        if !all_tried || was_refused || (!steps.is_empty() && plan.steps.iter().any(is_new)) {
+            report.again = report.again.into_iter().chain([if all_tried { Duration::ZERO } else { BREATHER }]).min();
         } else {
             listing.concluded = Some(fingerprint(&plan));
         }
-        listing.refused.extend(refused);
         self.listings.insert(id.into(), listing);
         Ok(plan)
     }
@@ -262,10 +278,9 @@ impl Syncer {
         if wait.is_some() || report.held.is_some() {
             return;
         }
-        let refused = |id: &str, removal: &Removal| {
-            self.listings.get(id).is_some_and(|it| it.refused.contains_key(&fingerprint(&removal.step())))
-        };
-        removals.retain(|(id, removal)| self.guard.awaiting(removal).is_none() && !refused(id, removal));
+        removals.retain(|(id, removal)| {
+            self.guard.awaiting(removal).is_none() && self.refusal(id, &removal.step()).is_none()
+        });
         for id in removals.iter().map(|(id, _)| *id).collect::<BTreeSet<_>>() {
             let judged: BTreeSet<_> = removals.iter().map(|(_, removal)| &removal.record.id).collect();
             let remove = async {
@@ -293,9 +308,11 @@ impl Syncer {
                 deletes: vec![record.clone()],
             })
             .collect();
-        if !client.is_dry_run()
-            && let Some(fault) = zone::apply(client, owner, zone, &mut records, &steps).await?.into_values().next()
-        {
+        let mut refused = zone::Refusals::new();
+        if !client.is_dry_run() {
+            zone::apply(client, owner, zone, &mut records, &steps, &mut refused).await?;
+        }
+        if let Some((_, fault)) = refused.into_values().next() {
             return Err(fault.into());
         }
         Ok(steps.iter().flat_map(Step::changes).collect())

@@ -151,6 +151,7 @@ impl<'a> Planner<'a> {
             None => self
                 .records
                 .iter()
+                .filter(|record| record.object().is_none())
                 .filter(|record| record.name.strip_prefix(&placed.name).is_some_and(|rest| rest.starts_with('.')))
                 .collect(),
         }
@@ -187,7 +188,7 @@ impl<'a> Planner<'a> {
                     _ => in_the_way.push(record),
                 },
                 None if !(clash(&record.value, value) || same_address_type || was_this_objects || inherited) => {}
-                None if (inherited || record.takeover() == desired.takeover)
+                None if (inherited || (record.name == placed.name && record.takeover() == desired.takeover))
                     && !self.used.contains(record.id.as_str()) =>
                 {
                     // Left in place, its mark would let the other operator delete what is now ours.

@@ -7,11 +7,24 @@ use crate::model::{Fault, fingerprint};
 use serde::Deserialize;
 use serde_json::json;
 use std::collections::HashMap;
+use tokio::time::Instant;
 
 const PAGE: usize = 1000;
 /// The Free plan's limit on one batch.
 const BATCH: usize = 200;
 const QUOTA_EXCEEDED: u32 = 81045;
+const MAX_FAILED_CALLS: usize = 30;
+/// Of the records that Cloudflare found fault with, this many get another try at each resync.
+const RETRIES: usize = 5;
+
+pub type Refusals = HashMap<u64, (Instant, Fault)>;
+
+/// Forgets the refusals that are cheap to meet again, and the oldest few of the others.
+pub fn relent(refused: &mut Refusals) {
+    let mut costly: Vec<_> = refused.drain().filter(|(_, (_, fault))| fault.reason == "RefusedByCloudflare").collect();
+    costly.sort_by_key(|(_, (when, _))| *when);
+    refused.extend(costly.into_iter().skip(RETRIES));
+}
 
 #[derive(Deserialize)]
 struct BatchResult {
@@ -26,27 +39,37 @@ pub async fn read(client: &Client, owner: &Owner, zone: &str) -> Result<Vec<Reco
     Ok(records)
 }
 
-/// Applies the steps and keeps `records` true. Returns the refusals, by the fingerprint of their step.
+/// Applies the steps and keeps `records` true. Refusals are noted by the fingerprint of their step. Returns whether
+/// every step was tried: many bad records must not spend the rate limit in one pass.
 pub async fn apply(
     client: &Client,
     owner: &Owner,
     zone: &str,
     records: &mut Vec<Record>,
     steps: &[Step],
-) -> Result<HashMap<u64, Fault>, Error> {
-    let mut refused = HashMap::new();
+    refused: &mut Refusals,
+) -> Result<bool, Error> {
+    let mut failed_calls = 0;
     let mut queue = batches(steps);
     queue.reverse();
     let mut full: Option<Fault> = None;
     while let Some(mut batch) = queue.pop() {
         if let Some(fault) = &full {
-            refused
-                .extend(batch.extract_if(.., |step| step.is_creation()).map(|step| (fingerprint(step), fault.clone())));
+            refused.extend(
+                batch
+                    .extract_if(.., |step| step.is_creation())
+                    .map(|step| (fingerprint(step), (Instant::now(), fault.clone()))),
+            );
         }
         if batch.is_empty() {
             continue;
         }
-        match send(client, owner, zone, records, &batch).await {
+        if failed_calls == MAX_FAILED_CALLS {
+            return Ok(false);
+        }
+        let sent = send(client, owner, zone, records, &batch).await;
+        failed_calls += usize::from(sent.is_err());
+        match sent {
             Ok(()) => {}
             Err(error) if error.is_transient() => return Err(error),
             // A batch is one transaction, so halving it finds the culprit and lets the rest through.
@@ -63,11 +86,11 @@ pub async fn apply(
                     );
                     full = Some(fault.clone());
                 }
-                refused.extend(batch.into_iter().map(|step| (fingerprint(step), fault.clone())));
+                refused.extend(batch.into_iter().map(|step| (fingerprint(step), (Instant::now(), fault.clone()))));
             }
         }
     }
-    Ok(refused)
+    Ok(true)
 }
 
 fn batches(steps: &[Step]) -> Vec<Vec<&Step>> {

@@ -17,6 +17,8 @@ pub struct Hostname {
     /// Who is told of trouble. Never empty.
     pub claimants: Vec<Source>,
     pub takeover: Option<Takeover>,
+    /// Who serves it in Envoy.
+    pub front: Option<String>,
     pub settings: Result<RecordSettings, Fault>,
 }
 
@@ -79,7 +81,8 @@ pub fn collect(pass: &mut Pass, served: &BTreeMap<Key, Served>) -> BTreeMap<Host
         }
         for (host, entries) in entries.into_iter().filter(|(host, _)| !host.is_any() && !duplicate) {
             if let Some(hostname) = decide(pass, key, &host, entries) {
-                hostnames.entry(host).or_default().push(hostname);
+                let front = served.get(key).and_then(|served| served.fronts.get(&host)).cloned();
+                hostnames.entry(host).or_default().push(Hostname { front, ..hostname });
             }
         }
     }
@@ -108,6 +111,7 @@ fn decide(pass: &mut Pass, tunnel: &Key, host: &Host, entries: Vec<Entry>) -> Op
         created: entries.iter().map(|entry| entry.created).min()?,
         claimants: entries.iter().map(|entry| entry.source.clone()).collect(),
         takeover: entries.iter().find_map(|entry| entry.takeover.clone()),
+        front: None,
         settings: Ok(first.clone()),
     };
     let zones = pass.snapshot.zones.as_deref();

@@ -7,7 +7,7 @@ use super::write::Child;
 use super::{Metadata, Pass, report::unready, sites::Served};
 use crate::api::condition::{self, PENDING, READY};
 use crate::api::dns_record::{CnameRecord, DnsRecord, DnsRecordSpec, Record, RecordChoice};
-use crate::api::{LocalRef, TemplateMetadata};
+use crate::api::{LocalRef, TemplateMetadata, names};
 use crate::model::dns::{Intent, Takeover, is_address};
 use crate::model::{Fault, Key, Kind, digest, hostname::Host};
 use hostnames::Hostname;
@@ -64,9 +64,15 @@ fn want(pass: &mut Pass, key: &Key, record: &DnsRecord, inherited: Option<Takeov
         pass.wanted_children.insert(source.clone());
     }
     // One that is still wanted is about to be made again, and then finds its record where it left it.
-    let stays = pass.wanted_children.contains(&source) || (leaving && tunnel.is_some_and(|tunnel| tunnel.retains()));
+    let stays = match tunnel {
+        Some(tunnel) if leaving || pass.snapshot.is_in_terminating_namespace(key) => tunnel.retains(),
+        _ => pass.wanted_children.contains(&source),
+    };
+    let fault = record.status.as_ref().and_then(|status| unready(&status.conditions));
+    let never_written =
+        want.last_zone.is_none() && fault.is_some_and(|fault| matches!(&*fault.reason, "NoZone" | "InvalidRecord"));
     if record.metadata.is_terminating() {
-        want.intent = if stays { Intent::Abandon } else { Intent::Absent };
+        want.intent = if stays || never_written { Intent::Abandon } else { Intent::Absent };
     }
     want
 }
@@ -84,7 +90,7 @@ fn address_name(pass: &Pass, record: &DnsRecord) -> Option<String> {
     Some(zone.map_or_else(|| name.clone(), |zone| zone.qualify(&name)))
 }
 
-fn record_key(tunnel: &Key, host: &Host) -> Key {
+pub(super) fn record_key(tunnel: &Key, host: &Host) -> Key {
     let readable: String = host
         .as_str()
         .replace('*', "wildcard")
@@ -133,7 +139,13 @@ fn publish(pass: &mut Pass, host: &Host, hostname: &Hostname, hand_made: Option<
         record: RecordChoice { cname_record: Some(cname.into()), ..RecordChoice::default() },
     };
     let (key, parent) = (target.key.clone(), hostname.tunnel.of(Kind::CloudflareTunnel));
-    let child = Child { target, parent: &parent, metadata: &TemplateMetadata::default(), spec: &spec };
+    let annotations = hostname.front.iter().map(|front| (names::SERVED_BY.into(), front.clone())).collect();
+    let child = Child {
+        target,
+        parent: &parent,
+        metadata: &TemplateMetadata { annotations, ..TemplateMetadata::default() },
+        spec: &spec,
+    };
     if !pass.want_child(child, existing.map(|record| &record.spec)) {
         return skip(pass, hostname, taken(&key));
     }

@@ -6,8 +6,10 @@ mod strrl;
 
 use super::annotations::Publish;
 use super::backends::PortRef;
+use super::dns::record_key;
 use super::sites::{Claim, Site};
 use super::{Metadata, Pass, write::Write};
+use crate::api::condition::{self, Condition};
 use crate::api::names;
 use crate::model::route::{Action, Destination, Forward, HeaderEdits, Matcher, PathMatch, Rule};
 use crate::model::{Fault, Key, Kind, Source, hostname::Host};
@@ -29,9 +31,11 @@ pub fn translate(pass: &mut Pass) -> BTreeMap<Key, Key> {
     for (key, ingress) in pass.snapshot.ingresses.iter() {
         let Some(spec) = &ingress.spec else { continue };
         let source = key.of(Kind::Ingress);
+        let default = pass.settings.default_tunnel();
+        let was_on_default = pass.address_of(&default).is_some_and(|address| has_address(ingress, &address));
         let tunnel = match class_of(pass, ingress, spec) {
             Some(class) if !is_ours(class) => continue,
-            Some(_) => own_tunnel::choose(pass, &source, &ingress.metadata),
+            Some(_) => own_tunnel::choose(pass, &source, &ingress.metadata).or(was_on_default.then(|| default.clone())),
             None => None,
         };
         let Some(tunnel) = tunnel else {
@@ -40,11 +44,34 @@ pub fn translate(pass: &mut Pass) -> BTreeMap<Key, Key> {
             pass.undecided_hosts.extend(hosts);
             continue;
         };
-        claims.entry(tunnel.clone()).or_default().extend(claims_of(pass, &source, ingress, spec));
-        tunnels.insert(key.clone(), tunnel);
+        let mut own = claims_of(pass, &source, ingress, spec);
+        let has_record = |claim: &Claim| pass.snapshot.dns_records.contains_key(&record_key(&default, &claim.host));
+        let moving = tunnel != default && was_on_default && own.iter().any(has_record);
+        if moving {
+            // Both tunnels serve it until its records have moved, and they move once the new tunnel is connected.
+            let mut old = own.clone();
+            let conditions = pass
+                .snapshot
+                .tunnels
+                .get(&tunnel)
+                .and_then(|tunnel| tunnel.status.as_ref())
+                .map(|status| &status.conditions);
+            let connected = conditions
+                .and_then(|conditions| condition::find(conditions, "Available"))
+                .is_some_and(Condition::is_true);
+            (if connected { &mut old } else { &mut own }).iter_mut().for_each(|claim| claim.dns.publish = Publish::No);
+            claims.entry(default.clone()).or_default().extend(old);
+        }
+        claims.entry(tunnel.clone()).or_default().extend(own);
+        tunnels.insert(key.clone(), if moving { default } else { tunnel });
     }
     pass.sites.extend(claims.into_iter().map(|(tunnel, claims)| Site { tunnel, gateway: None, claims }));
     tunnels
+}
+
+fn has_address(ingress: &Ingress, address: &str) -> bool {
+    let written = ingress.status.as_ref().and_then(|status| status.load_balancer.as_ref()?.ingress.as_ref());
+    written.into_iter().flatten().any(|written| written.hostname.as_deref() == Some(address))
 }
 
 fn class_of<'a>(pass: &Pass<'a>, ingress: &Ingress, spec: &IngressSpec) -> Option<&'a IngressClass> {

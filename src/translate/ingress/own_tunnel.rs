@@ -16,7 +16,7 @@ pub fn choose(pass: &mut Pass, source: &Source, metadata: &ObjectMeta) -> Option
     let annotations = metadata.annotations.iter().flatten();
     let ours: Vec<_> =
         annotations.filter_map(|(name, value)| Some((name.strip_prefix(INGRESS_PREFIX)?, value.trim()))).collect();
-    if ours.is_empty() && !pass.settings.tunnel_per_ingress {
+    if !ours.iter().any(|(name, _)| KNOWN.contains(name)) && !pass.settings.tunnel_per_ingress {
         return Some(pass.settings.default_tunnel());
     }
     let mut spec = generated_tunnel(tunnel::generated_name(pass.settings, &source.key));

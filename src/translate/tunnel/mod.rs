@@ -134,14 +134,14 @@ pub(super) fn translate(pass: &mut Pass, served: &mut BTreeMap<Key, Served>) {
 
         let mut nothing = Served::default();
         let served = served.get_mut(key).unwrap_or(&mut nothing);
-        if let (Some(origin), Some(rules)) = (origin, fallback) {
+        if let (Some(origin), Some(in_force)) = (origin, fallback) {
             let (routes, reserved) = (std::mem::take(&mut served.routes), std::mem::take(&mut served.reserved));
             let source = key.of(crate::model::Kind::CloudflareTunnel);
             pass.out.model.listeners.insert(key.to_string(), Listener { source, origin, reserved, routes });
-            pass.out
-                .model
-                .connectors
-                .extend(connector(pass, object, rules).map(|connector| (key.to_string(), connector)));
+            pass.out.model.connectors.extend(
+                connector(pass, object, in_force, rules == RulesPlan::Keep, confined)
+                    .map(|connector| (key.to_string(), connector)),
+            );
         }
         let written_hosts = written.iter().flat_map(|config| &config.ingress).filter_map(|rule| rule.hostname.clone());
         let plan = TunnelPlan {
@@ -170,13 +170,22 @@ pub fn is_remote(tunnel: &CloudflareTunnel) -> bool {
         || tunnel.status.as_ref().is_some_and(|status| status.seen.remote_config == Some(true))
 }
 
-fn connector(pass: &Pass, tunnel: &CloudflareTunnel, rules: Rules) -> Option<Connector> {
+fn connector(
+    pass: &Pass,
+    tunnel: &CloudflareTunnel,
+    rules: Rules,
+    provisional: bool,
+    confined: bool,
+) -> Option<Connector> {
     let remote = is_remote(tunnel);
-    // Until Cloudflare holds our rules, it would send the connector someone else's.
-    if remote && tunnel.status.as_ref()?.memory.written_rules.is_none() {
-        return None;
+    if remote {
+        // Until Cloudflare holds these rules it would send the connector others: a stranger's, or a tenant's old ones.
+        let written = tunnel.status.as_ref()?.memory.written_rules.as_ref()?;
+        if confined && written.iter().any(|digest| *digest != rules.digest()) {
+            return None;
+        }
     }
-    Some(Connector { token: stored_token(pass.snapshot, pass.settings, tunnel.id()?)?, rules, remote })
+    Some(Connector { token: stored_token(pass.snapshot, pass.settings, tunnel.id()?)?, rules, remote, provisional })
 }
 
 fn network_routes(written: &[NetworkRoute]) -> Result<Vec<NetworkRoute>, Fault> {

@@ -40,6 +40,7 @@ pub struct Zone {
     pub account: String,
     /// A paid plan's, so that large tests fit. Batches and comments have the Free plan's limits.
     pub quota: usize,
+    pub status: &'static str,
     pub records: Vec<Value>,
 }
 
@@ -176,6 +177,7 @@ impl State {
             name: name.into(),
             account: account.into(),
             quota: 3500,
+            status: "active",
             records: Vec::new(),
         });
         id

@@ -58,7 +58,7 @@ fn show(zone: &Zone) -> Value {
         "id": zone.id,
         "name": zone.name,
         "account": {"id": zone.account, "name": "Lab"},
-        "status": "active",
+        "status": zone.status,
         "type": "full",
         "paused": false,
         "development_mode": 0,

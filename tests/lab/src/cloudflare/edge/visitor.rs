@@ -72,7 +72,7 @@ fn connector_for(state: &mut State, host: &str) -> Result<SendRequest<Body>, u16
     let zone = state
         .zones
         .iter()
-        .filter(|zone| format!(".{host}").ends_with(&format!(".{}", zone.name)))
+        .filter(|zone| zone.status == "active" && format!(".{host}").ends_with(&format!(".{}", zone.name)))
         .max_by_key(|zone| zone.name.len())
         .ok_or(1016_u16)?;
     let exists = |name: &str| zone.records.iter().any(|record| record["name"] == name);
