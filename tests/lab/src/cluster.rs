@@ -104,13 +104,7 @@ impl Cluster {
             "--listen-peer-urls",
             &peer_url,
         ]);
-        let client = runtime.block_on(async {
-            let file = Kubeconfig::read_from(folder.join("kubeconfig")).unwrap();
-            kube::Client::try_from(
-                kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await.unwrap(),
-            )
-            .unwrap()
-        });
+        let client = client(runtime, &folder.join("kubeconfig"));
         let _etcd = Process::start(&mut etcd, &folder.join("etcd.log"));
         let mut cluster = Self {
             folder: folder.into(),
@@ -125,6 +119,15 @@ impl Cluster {
         };
         cluster.start_api_server();
         cluster
+    }
+
+    /// Moves the API server to another port, for a test that puts something else in its place.
+    pub fn move_api_server(&mut self, port: u16) {
+        self.stop_api_server();
+        let text = fs::read_to_string(self.kubeconfig()).unwrap();
+        fs::write(self.kubeconfig(), text.replace(&format!(":{}", self.port), &format!(":{port}"))).unwrap();
+        (self.port, self.client) = (port, client(&self.runtime, &self.kubeconfig()));
+        self.start_api_server();
     }
 
     pub fn start_api_server(&mut self) {
@@ -343,4 +346,12 @@ fn kubeconfig(authority: &Authority, port: u16, token: &str) -> String {
         "contexts": [{"name": "lab", "context": {"cluster": "lab", "user": "lab"}}],
     });
     config.to_string()
+}
+
+fn client(runtime: &Handle, kubeconfig: &Path) -> kube::Client {
+    runtime.block_on(async {
+        let file = Kubeconfig::read_from(kubeconfig).unwrap();
+        kube::Client::try_from(kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await.unwrap())
+            .unwrap()
+    })
 }

@@ -1,0 +1,113 @@
+use crate::support::*;
+use edgepod_lab::echo::Echo;
+use edgepod_lab::sandbox::{self, NODE_IPV6};
+use std::collections::BTreeSet;
+
+fn external_name(place: &str, name: &str, port: u16) -> String {
+    object(
+        "Service",
+        place,
+        &format!("{{type: ExternalName, externalName: {name}, ports: [{{port: 80, targetPort: {port}}}]}}"),
+    )
+}
+
+#[test]
+fn every_kind_of_service_is_a_backend() {
+    let lab = running();
+    let six = Echo::start(lab.runtime.handle(), "six", format!("[{NODE_IPV6}]:8080").parse().unwrap(), None);
+    lab.service("six", six.server.address);
+    lab.publish("six", "six.example.com", "six");
+
+    let headless = lab.echo("headless");
+    lab.cluster.apply(&object(
+        "Service",
+        "headless",
+        "{clusterIP: None, ports: [{name: http, port: 80, targetPort: web, appProtocol: kubernetes.io/h2c}]}",
+    ));
+    lab.endpoints("headless", &[(headless.server.address, "ready")]);
+    lab.publish("headless", "headless.example.com", "headless");
+    assert_eq!(lab.get("headless.example.com").json()["protocol"], "HTTP/2.0");
+
+    let nas = lab.echo("nas");
+    sandbox::replace_file("/etc/hosts", &format!("{} nas.home.test\n", nas.server.address.ip()));
+    lab.cluster.apply(&external_name("nas", "nas.home.test", 8080));
+    lab.publish("nas", "nas.example.com", "nas");
+
+    lab.cluster.apply(&external_name("alias", "six.default.svc.cluster.local", 80));
+    lab.put(ingress("alias", "alias.example.com", "alias"));
+    lab.expect("alias.example.com", "six");
+
+    lab.cluster.apply(&external_name("unknown", "unknown.home.test", 80));
+    lab.put(ingress("unknown", "unknown.example.com", "unknown"));
+    assert_contains(
+        &lab.cluster.expect_event("Ingress", "unknown", "BackendNotFound"),
+        &["unknown.home.test", "does not resolve"],
+    );
+}
+
+#[test]
+fn only_edgepods_namespace_may_reach_the_nodes_loopback() {
+    let lab = running();
+    let local = Echo::start(lab.runtime.handle(), "local", "127.0.0.1:9999".parse().unwrap(), None);
+    sandbox::replace_file("/etc/hosts", "127.0.0.1 innocent.test\n");
+    lab.cluster.apply(&external_name("local", "innocent.test", 9999));
+    lab.put(ingress("tenant", "tenant.example.com", "local"));
+    assert_contains(
+        &lab.cluster.expect_event("Ingress", "tenant", "RefNotPermitted"),
+        &["127.0.0.1", "edgepod-system"],
+    );
+    lab.expect("tenant.example.com", "503");
+
+    // The API server refuses a loopback endpoint only under the address types IPv4 and IPv6.
+    lab.cluster.apply(&object("Service", "sliced", "{ports: [{name: http, port: 80}]}"));
+    lab.put(json!({
+        "kind": "EndpointSlice",
+        "metadata": {"name": "sliced", "labels": {"kubernetes.io/service-name": "sliced"}},
+        "addressType": "FQDN",
+        "ports": [{"name": "http", "port": 9999}],
+        "endpoints": [{"addresses": ["127.0.0.1"]}],
+    }));
+    lab.put(ingress("sliced", "sliced.example.com", "sliced"));
+    lab.cluster.expect_event("Ingress", "sliced", "RefNotPermitted");
+    lab.expect("sliced.example.com", "503");
+    assert_eq!(local.requests(), 0);
+
+    lab.cluster.apply(&external_name("edgepod-system/local", "innocent.test", 9999));
+    lab.publish("edgepod-system/own", "own.example.com", "local");
+}
+
+#[test]
+fn an_endpoint_change_sends_endpoints_only_and_drains_the_old_one() {
+    let lab = running();
+    let (old, new) = (lab.backend("old"), lab.echo("new"));
+    let (old_address, new_address) = (old.server.address, new.server.address);
+    lab.publish("app", "app.example.com", "old");
+    let sent = || {
+        ["clusters", "listeners", "routes", "endpoints"]
+            .map(|kind| lab.metric(&format!("edgepod_xds_resources_sent_total{{type=\"{kind}\"")))
+    };
+    let (before, writes, load) = (sent(), lab.cloudflare().writes(), Load::start(&lab, "app.example.com"));
+    let answering = || {
+        (0..20).map(|_| lab.get("app.example.com").outcome()).collect::<BTreeSet<_>>().into_iter().collect::<Vec<_>>()
+    };
+
+    std::thread::scope(|scope| {
+        let (edge, runtime) = (lab.stand_in.visitors, &lab.runtime);
+        let slow = scope.spawn(move || {
+            runtime
+                .block_on(edgepod_lab::http::fetch(edge, edgepod_lab::http::get("app.example.com", "/?delay_ms=5000")))
+        });
+        sleep(Duration::from_millis(1000));
+        lab.endpoints("old", &[(old_address, "terminating"), (new_address, "unready")]);
+        settles(|| sent()[3], before[3]);
+        assert_eq!(answering(), ["old"], "with no ready endpoint, one that still serves is used");
+        lab.endpoints("old", &[(old_address, "terminating"), (new_address, "ready")]);
+        settles(answering, ["new"]);
+        assert_eq!(slow.join().unwrap().outcome(), "old");
+    });
+    lab.endpoints("old", &[(old_address, "ready"), (new_address, "ready")]);
+    settles(answering, ["new", "old"]);
+    load.assert_lossless(&lab);
+    assert_eq!(sent(), [before[0], before[1], before[2], before[3] + 2.0]);
+    assert_eq!(lab.cloudflare().writes(), writes);
+}

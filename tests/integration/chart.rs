@@ -1,0 +1,114 @@
+use crate::support::*;
+use clap::CommandFactory;
+use edgepod_lab::cluster::{documents, render_chart};
+use edgepod_lab::process::{output, tool};
+use edgepod_lab::{NAMESPACE, repository};
+use std::process::Command;
+
+#[test]
+fn every_flag_has_a_variable_and_the_chart_sets_it() {
+    let values = [
+        "clusterName=a",
+        "kubeApiServer=b:1",
+        "cloudflare.apiUrl=http://c",
+        "gatewayClass.parametersRef.name=d",
+        &format!("cloudflare.accountId={ACCOUNT}"),
+    ];
+    let deployment =
+        render_chart(NAMESPACE, &values).into_iter().find(|object| object["kind"] == "Deployment").unwrap();
+    let mut set: Vec<_> = items(&deployment["spec"]["template"]["spec"]["containers"][0]["env"])
+        .iter()
+        .map(|variable| text(&variable["name"]))
+        .collect();
+    // The image decides where its programs are.
+    set.extend(["EDGEPOD_ENVOY_PATH", "EDGEPOD_CLOUDFLARED_PATH"]);
+    set.sort();
+    let cli = edgepod::cli::Cli::command();
+    let mut flags: Vec<_> = cli
+        .find_subcommand("run")
+        .unwrap()
+        .get_arguments()
+        .map(|flag| flag.get_env().unwrap().to_str().unwrap())
+        .collect();
+    flags.sort();
+    assert_eq!(set, flags);
+
+    let typo = Command::new(tool("helm"))
+        .args(["template", "--set", "clustername=a"])
+        .arg(repository().join("charts/edgepod"))
+        .output()
+        .unwrap();
+    assert_contains(&String::from_utf8_lossy(&typo.stderr), &["clustername"]);
+}
+
+#[test]
+fn the_image_and_the_operator_pin_the_same_cloudflared() {
+    let containerfile = std::fs::read_to_string(repository().join("image/Containerfile")).unwrap();
+    assert_contains(
+        &containerfile,
+        &[&format!("cloudflare/cloudflared:{}", edgepod::translate::cloudflared::workload::VERSION)],
+    );
+    let chart = std::fs::read_to_string(repository().join("charts/edgepod/Chart.yaml")).unwrap();
+    assert_eq!(documents(&chart)[0]["appVersion"], env!("CARGO_PKG_VERSION"));
+}
+
+#[test]
+fn secrets_are_out_of_reach_and_a_value_limits_the_namespaces() {
+    let mut lab = lab();
+    lab.namespace("allowed");
+    lab.cluster.delete("ClusterRoleBinding", "edgepod-binder");
+    lab.cluster.install_chart(NAMESPACE, &["rbac.namespaces={allowed}"]);
+    lab.start_ready();
+    let can = |question: &str| {
+        let mut kubectl = Command::new(tool("kubectl"));
+        kubectl.env("KUBECONFIG", lab.cluster.kubeconfig()).args([
+            "auth",
+            "can-i",
+            "--as=system:serviceaccount:edgepod-system:edgepod",
+        ]);
+        kubectl.args(question.split(' ')).output().unwrap().stdout == b"yes\n"
+    };
+    assert!(can("list ingresses -A"));
+    assert!(
+        ![
+            "list secrets -A",
+            "get secrets -n allowed",
+            "bind clusterroles/cluster-admin -n allowed",
+            "create pods -n allowed"
+        ]
+        .into_iter()
+        .any(can)
+    );
+
+    for namespace in ["allowed", "default"] {
+        lab.cluster.apply(&object("Cloudflared", &format!("{namespace}/hello"), "{}"));
+    }
+    eventually("the allowed one runs", || lab.cluster.get("DaemonSet", "allowed/hello"));
+    assert_contains(&lab.cluster.expect("Cloudflared", "hello", "Ready", "False/Forbidden"), &["rbac.namespaces"]);
+}
+
+#[test]
+fn the_single_file_install_and_every_example_work() {
+    let mut lab = lab();
+    let kubectl = |arguments: &[&str]| {
+        output(
+            Command::new(tool("kubectl"))
+                .env("KUBECONFIG", lab.cluster.kubeconfig())
+                .current_dir(repository())
+                .args(arguments),
+        )
+    };
+    kubectl(&["apply", "--server-side", "--force-conflicts", "-k", "deploy"]);
+    kubectl(&["apply", "-f", "deploy/install.yaml"]);
+    lab.cluster.install_gateway_api();
+    kubectl(&["apply", "-f", "deploy/examples"]);
+    let _web = lab.backend("web");
+    lab.start_ready();
+    for host in ["app.example.com", "shop.example.com", "own.example.com"] {
+        lab.expect(host, "web");
+    }
+    lab.cluster.expect("CloudflareTunnel", "office", "Ready", "True/Ready");
+    lab.cluster.expect("CloudflareTunnel", "office", "DnsReady", "True/DnsReady");
+    lab.cluster.expect("DnsRecord", "spf", "Ready", "True/Ready");
+    eventually("the connector is asked for", || lab.cluster.get("Deployment", "office"));
+}

@@ -1,0 +1,18 @@
+//! edgepod as a whole, against a real API server, Envoy and cloudflared. Each test has a lab of its own.
+
+mod backends;
+mod chart;
+mod cloudflare_api;
+mod cloudflareds;
+mod commands;
+mod dns;
+mod dns_safety;
+mod gateway;
+mod ingress;
+mod ingress_tunnels;
+mod outages;
+mod stand_in;
+mod streams;
+mod supervisor;
+mod support;
+mod tunnels;

@@ -1,0 +1,198 @@
+pub use edgepod_lab::cloudflare::state::{ACCOUNT, Failure, Permission, TOKEN};
+pub use edgepod_lab::{Lab, eventually, items, settles, text};
+pub use serde_json::{Value, json};
+pub use std::thread::sleep;
+pub use std::time::{Duration, Instant};
+
+use edgepod_lab::http::{fetch, full, get};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+pub const DEFAULT_TUNNEL: &str = "edgepod-system/default";
+pub const INSTALL: &str = "edgepod-system/edgepod";
+/// base64 of 32 bytes.
+pub const TUNNEL_SECRET: &str = "MDEyMzQ1Njc4OWFiY2RlZjAxMjM0NTY3ODlhYmNkZWY=";
+
+pub fn lab() -> Lab {
+    Lab::new(env!("CARGO_BIN_EXE_edgepod"))
+}
+
+pub fn running() -> Lab {
+    let mut lab = lab();
+    lab.start_ready();
+    lab
+}
+
+/// edgepod reads Cloudflare again every second.
+pub fn running_with_quick_resync() -> Lab {
+    let mut lab = lab();
+    lab.set("EDGEPOD_RESYNC_INTERVAL", "1s").start_ready();
+    lab
+}
+
+/// With the Gateway API, and a Gateway `web` that admits routes from anywhere.
+pub fn running_with_gateway() -> Lab {
+    let mut lab = lab();
+    lab.cluster.install_gateway_api();
+    lab.start_ready();
+    lab.cluster.apply(&gateway(
+        "default/web",
+        "cloudflare",
+        "{name: http, port: 80, protocol: HTTP, allowedRoutes: {namespaces: {from: All}}}",
+    ));
+    lab
+}
+
+pub fn metadata(place: &str) -> Value {
+    let (namespace, name) = place.split_once('/').unwrap_or(("default", place));
+    json!({"namespace": namespace, "name": name})
+}
+
+pub fn object(kind: &str, place: &str, spec: &str) -> String {
+    format!("{{kind: {kind}, metadata: {}, spec: {spec}}}", metadata(place))
+}
+
+pub fn gateway(place: &str, class: &str, listeners: &str) -> String {
+    object("Gateway", place, &format!("{{gatewayClassName: {class}, listeners: [{listeners}]}}"))
+}
+
+/// Attached to the Gateway `web`.
+pub fn route(place: &str, host: &str, rules: &str) -> String {
+    object(
+        "HTTPRoute",
+        place,
+        &format!("{{parentRefs: [{{name: web, namespace: default}}], hostnames: ['{host}'], rules: [{rules}]}}"),
+    )
+}
+
+pub fn to(service: &str) -> String {
+    format!("backendRefs: [{{name: {service}, port: 80}}]")
+}
+
+pub fn path(r#type: &str, path: &str, service: &str) -> Value {
+    json!({"path": path, "pathType": r#type, "backend": {"service": {"name": service, "port": {"number": 80}}}})
+}
+
+pub fn ingress_with(place: &str, host: &str, paths: &[Value]) -> Value {
+    json!({"kind": "Ingress", "metadata": metadata(place), "spec": {"ingressClassName": "cloudflare", "rules": [{"host": host, "http": {"paths": paths}}]}})
+}
+
+pub fn ingress(place: &str, host: &str, service: &str) -> Value {
+    ingress_with(place, host, &[path("Prefix", "/", service)])
+}
+
+pub fn annotated(mut object: Value, annotations: Value) -> Value {
+    object["metadata"]["annotations"] = annotations;
+    object
+}
+
+pub fn stdout(output: &std::process::Output) -> String {
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout.clone()).unwrap()
+}
+
+#[track_caller]
+pub fn assert_contains(text: &str, parts: &[&str]) {
+    for part in parts {
+        assert!(text.contains(part), "{part:?} is not in {text:?}");
+    }
+}
+
+pub trait Shortcuts {
+    fn put(&self, object: Value);
+    fn namespace(&self, name: &str);
+    fn annotate(&self, kind: &str, place: &str, name: &str, value: &str);
+    /// Applies an Ingress and waits until it answers.
+    fn publish(&self, place: &str, host: &str, service: &str);
+    fn get_with(&self, host: &str, path: &str, headers: &[(&str, &str)]) -> edgepod_lab::http::Reply;
+    fn zone_id(&self, name: &str) -> String;
+    /// Applies a CloudflareTunnel and waits for its id.
+    fn tunnel(&self, place: &str, spec: &str) -> String;
+    /// Waits until the zone and the default tunnel have been read twice more.
+    fn await_resyncs(&self);
+}
+
+impl Shortcuts for Lab {
+    #[track_caller]
+    fn put(&self, object: Value) {
+        self.cluster.try_apply(&object).unwrap();
+    }
+
+    fn namespace(&self, name: &str) {
+        self.put(json!({"kind": "Namespace", "metadata": {"name": name}}));
+    }
+
+    fn annotate(&self, kind: &str, place: &str, name: &str, value: &str) {
+        let place = if place.contains('/') { place.into() } else { format!("default/{place}") };
+        self.cluster.patch(kind, &place, json!({"metadata": {"annotations": {name: value}}}));
+    }
+
+    #[track_caller]
+    fn publish(&self, place: &str, host: &str, service: &str) {
+        self.put(ingress(place, host, service));
+        self.expect(host, service);
+    }
+
+    fn get_with(&self, host: &str, path: &str, headers: &[(&str, &str)]) -> edgepod_lab::http::Reply {
+        let request = headers.iter().fold(http::Request::get(path).header("host", host), |request, (name, value)| {
+            request.header(*name, *value)
+        });
+        self.send(request.body(full("")).unwrap())
+    }
+
+    fn zone_id(&self, name: &str) -> String {
+        self.cloudflare().zone(name).id.clone()
+    }
+
+    #[track_caller]
+    fn tunnel(&self, place: &str, spec: &str) -> String {
+        self.cluster.apply(&object("CloudflareTunnel", place, spec));
+        eventually("the tunnel has an id", || {
+            self.cluster.field("CloudflareTunnel", place, "/status/id").as_str().map(str::to_owned)
+        })
+    }
+
+    #[track_caller]
+    fn await_resyncs(&self) {
+        let since = self.cloudflare().log.len();
+        let reads = |part: &str| {
+            self.cloudflare().log[since..]
+                .iter()
+                .filter(|call| call.method == "GET" && call.path.contains(part))
+                .count()
+        };
+        eventually("Cloudflare is read again", || {
+            (reads("/dns_records") >= 3 && reads("/connections") >= 3).then_some(())
+        });
+    }
+}
+
+/// A visitor who asks again and again, for at most two minutes.
+pub struct Load {
+    stop: Arc<AtomicBool>,
+    task: tokio::task::JoinHandle<(usize, Vec<u16>)>,
+}
+
+impl Load {
+    pub fn start(lab: &Lab, host: &'static str) -> Self {
+        let (stop, edge, started) = (Arc::new(AtomicBool::new(false)), lab.stand_in.visitors, Instant::now());
+        let stopped = stop.clone();
+        let task = lab.runtime.spawn(async move {
+            let (mut sent, mut failed) = (0, Vec::new());
+            while (sent < 20 || !stopped.load(Ordering::Relaxed)) && started.elapsed() < Duration::from_secs(120) {
+                failed.extend(Some(fetch(edge, get(host, "/")).await.status).filter(|status| *status != 200));
+                sent += 1;
+                tokio::time::sleep(Duration::from_millis(5)).await;
+            }
+            (sent, failed)
+        });
+        Self { stop, task }
+    }
+
+    #[track_caller]
+    pub fn assert_lossless(self, lab: &Lab) {
+        self.stop.store(true, Ordering::Relaxed);
+        let (sent, failed) = lab.runtime.block_on(self.task).unwrap();
+        assert!(failed.is_empty(), "of {sent} requests, these failed: {failed:?}");
+    }
+}
