@@ -30,7 +30,7 @@ spec:
   group: cloudflare.unmango.dev
   names:
     categories:
-    - edgepod
+    - cloudflare
     kind: Cloudflared
     plural: cloudflareds
     singular: cloudflared
@@ -212,7 +212,7 @@ spec:
   group: cloudflare.unmango.dev
   names:
     categories:
-    - edgepod
+    - cloudflare
     kind: CloudflareGatewayConfig
     plural: cloudflaregatewayconfigs
     singular: cloudflaregatewayconfig
@@ -852,7 +852,7 @@ spec:
   group: cloudflare.unmango.dev
   names:
     categories:
-    - edgepod
+    - cloudflare
     kind: CloudflareTunnel
     plural: cloudflaretunnels
     shortNames:
@@ -1514,7 +1514,7 @@ spec:
   group: cloudflare.unmango.dev
   names:
     categories:
-    - edgepod
+    - cloudflare
     kind: DnsRecord
     plural: dnsrecords
     singular: dnsrecord

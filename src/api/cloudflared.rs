@@ -10,7 +10,7 @@ use serde_with::skip_serializing_none;
 #[skip_serializing_none]
 #[derive(CustomResource, JsonSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[kube(group = "cloudflare.unmango.dev", version = "v1alpha1", kind = "Cloudflared", plural = "cloudflareds")]
-#[kube(namespaced, status = "CloudflaredStatus", category = "edgepod", doc = "cloudflared in pods of its own.")]
+#[kube(namespaced, status = "CloudflaredStatus", category = "cloudflare", doc = "cloudflared in pods of its own.")]
 #[kube(printcolumn(name = "Ready", type_ = "string", json_path = ".status.conditions[?(@.type=='Ready')].status"))]
 #[kube(printcolumn(name = "Reason", type_ = "string", json_path = ".status.conditions[?(@.type=='Ready')].reason"))]
 #[kube(printcolumn(name = "Kind", type_ = "string", json_path = ".status.kind"))]

@@ -10,7 +10,7 @@ use serde_with::skip_serializing_none;
 #[skip_serializing_none]
 #[derive(CustomResource, JsonSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[kube(group = "cloudflare.unmango.dev", version = "v1alpha1", kind = "DnsRecord", namespaced)]
-#[kube(status = "DnsRecordStatus", category = "edgepod", doc = "One DNS record at Cloudflare.")]
+#[kube(status = "DnsRecordStatus", category = "cloudflare", doc = "One DNS record at Cloudflare.")]
 #[kube(printcolumn(name = "Ready", type_ = "string", json_path = ".status.conditions[?(@.type=='Ready')].status"))]
 #[kube(printcolumn(name = "Reason", type_ = "string", json_path = ".status.conditions[?(@.type=='Ready')].reason"))]
 #[kube(printcolumn(name = "Type", type_ = "string", json_path = ".status.type"))]

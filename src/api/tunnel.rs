@@ -12,7 +12,7 @@ use std::collections::BTreeMap;
 #[skip_serializing_none]
 #[derive(CustomResource, KubeSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[kube(group = "cloudflare.unmango.dev", version = "v1alpha1", kind = "CloudflareTunnel", namespaced)]
-#[kube(status = "TunnelStatus", shortname = "cft", category = "edgepod", doc = "A tunnel at Cloudflare.")]
+#[kube(status = "TunnelStatus", shortname = "cft", category = "cloudflare", doc = "A tunnel at Cloudflare.")]
 #[kube(printcolumn(name = "Ready", type_ = "string", json_path = ".status.conditions[?(@.type=='Ready')].status"))]
 #[kube(printcolumn(name = "Reason", type_ = "string", json_path = ".status.conditions[?(@.type=='Ready')].reason"))]
 #[kube(printcolumn(name = "Id", type_ = "string", json_path = ".status.id"))]

@@ -23,16 +23,44 @@ const OURS_TO_SET: [&str; 6] = [
     "TUNNEL_CRED_CONTENTS",
 ];
 
+const PROTOCOL: &str = "TUNNEL_TRANSPORT_PROTOCOL";
+const FIRST_TRY: Duration = Duration::from_secs(15);
+const LONGEST_TRY: Duration = Duration::from_secs(60);
+
+/// With UDP blocked, cloudflared takes minutes to give up on QUIC, and never does once QUIC has worked. So unless the
+/// user has chosen, a process that stays unconnected is replaced by one on the other protocol.
+#[derive(Clone, Copy, Default)]
+pub struct Protocol {
+    switches: u32,
+}
+
+impl Protocol {
+    pub fn switch(&mut self) {
+        self.switches += 1;
+    }
+
+    pub fn is_http2(self) -> bool {
+        self.switches % 2 == 1
+    }
+
+    /// It grows, for links on which connecting is merely slow.
+    fn patience(self) -> Option<Duration> {
+        let is_ours = std::env::var(PROTOCOL).map_or(true, |chosen| chosen == "auto");
+        is_ours.then(|| (FIRST_TRY * (self.switches / 2 + 1)).min(LONGEST_TRY))
+    }
+}
+
 pub struct Cloudflared {
     pub child: Child,
     pub connected: bool,
     spec: Connector,
     metrics: SocketAddr,
     answered: Option<Instant>,
+    give_up_at: Option<Instant>,
 }
 
 impl Cloudflared {
-    pub fn start(settings: &Settings, tunnel: &str, spec: &Connector) -> io::Result<Self> {
+    pub fn start(settings: &Settings, tunnel: &str, spec: &Connector, protocol: Protocol) -> io::Result<Self> {
         // Even a remotely managed tunnel gets its rules in a file: it is sent requests before it is sent rules.
         let path = settings.state_dir.join(format!("cloudflared-{}.yaml", digest(&[tunnel], 16)));
         let rules = spec.rules.file();
@@ -50,9 +78,17 @@ impl Cloudflared {
         command.env("HOME", &settings.state_dir).env("TUNNEL_TOKEN", spec.token.expose());
         command.env("TUNNEL_METRICS", metrics.to_string()).env("TUNNEL_LOG_OUTPUT", "json");
         command.env("TUNNEL_GRACE_PERIOD", format!("{}ms", settings.drain_timeout.as_millis()));
+        command.envs(protocol.is_http2().then_some((PROTOCOL, "http2")));
         command.args(["tunnel", "--no-autoupdate", "--config"]).arg(path).arg("run");
         let child = Child::spawn(command, Label { child: "cloudflared", tunnel: Some(tunnel.into()) })?;
-        Ok(Self { child, connected: false, spec: spec.clone(), metrics, answered: None })
+        Ok(Self {
+            child,
+            connected: false,
+            spec: spec.clone(),
+            metrics,
+            answered: None,
+            give_up_at: protocol.patience().map(|patience| Instant::now() + patience),
+        })
     }
 
     /// Whether it can serve `spec` without being replaced.
@@ -60,10 +96,17 @@ impl Cloudflared {
         self.spec.token == spec.token && (spec.remote || self.spec.rules == spec.rules)
     }
 
+    pub fn should_try_other_protocol(&self) -> bool {
+        self.give_up_at.is_some_and(|deadline| deadline < Instant::now())
+    }
+
     /// Updates `connected`. Returns how the process ended, if it has died or hung.
     pub async fn probe(&mut self) -> Option<String> {
         if let Ok(reply) = health::get(TcpStream::connect(self.metrics), "/ready", PROBE_TIMEOUT).await {
             (self.connected, self.answered) = (reply.status().is_success(), Some(Instant::now()));
+        }
+        if self.connected {
+            self.give_up_at = self.give_up_at.map(|_| Instant::now() + LONGEST_TRY);
         }
         // Before it listens, it may be waiting out DNS lookups.
         let hung =

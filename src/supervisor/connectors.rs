@@ -1,6 +1,6 @@
 //! Keeps one cloudflared running for each tunnel. A replacement connects before its predecessor leaves.
 
-use super::cloudflared::Cloudflared;
+use super::cloudflared::{Cloudflared, Protocol};
 use super::{RESTARTS, STABLE, Settings, envoy, probe_interval};
 use crate::model::Connector;
 use crate::telemetry::{logs::OnChange, metrics};
@@ -60,14 +60,14 @@ impl Connectors {
     async fn supervise_tunnel(mut self, tunnel: String) {
         // Oldest first. There are two only while one replaces the other.
         let mut running: Vec<Cloudflared> = Vec::new();
-        let mut draining = JoinSet::new();
+        let (mut draining, mut protocol) = (JoinSet::new(), Protocol::default());
         let (mut restarts, mut not_before, mut log) = (RESTARTS, Instant::now(), OnChange::default());
         while let Some(spec) = self.spec(&tunnel) {
             if !running.iter().any(|process| process.fits(&spec))
                 && Instant::now() >= not_before
                 && self.envoy.borrow().serving
             {
-                match Cloudflared::start(&self.settings, &tunnel, &spec) {
+                match Cloudflared::start(&self.settings, &tunnel, &spec, protocol) {
                     Ok(process) => running.push(process),
                     Err(error) => {
                         log.warn(format!(
@@ -89,6 +89,14 @@ impl Connectors {
                     restarts.reset();
                 }
                 not_before = Instant::now() + restarts.next_wait();
+            }
+            if running.extract_if(.., |process| process.should_try_other_protocol()).count() > 0 {
+                protocol.switch();
+                tracing::warn!(
+                    tunnel,
+                    "cloudflared cannot reach the edge; trying {}",
+                    if protocol.is_http2() { "HTTP/2" } else { "QUIC" }
+                );
             }
             let relieved = running.iter().any(|process| process.fits(&spec) && process.connected);
             for process in running.extract_if(.., |process| !process.fits(&spec) && (relieved || !process.connected)) {

@@ -83,7 +83,8 @@ fn a_rebuilt_cluster_takes_its_own_back_and_another_install_touches_nothing() {
     };
     let _first = publish(&lab);
     lab.publish("gone", "gone.example.com", "app");
-    let (writes, ours) = (lab.cloudflare().writes(), lab.cloudflare().records().cloned().collect::<Vec<_>>());
+    let writes = lab.cloudflare().writes();
+    let ours: Vec<_> = lab.cloudflare().records().cloned().collect();
     lab.rebuild_cluster();
     lab.start_ready();
     let _second = publish(&lab);

@@ -104,7 +104,7 @@ fn an_adopted_tunnel_keeps_its_rules_and_is_never_deleted() {
 
     lab.annotate("CloudflareTunnel", "adopted", "cloudflare.unmango.dev/takeover", "true");
     settles(|| lab.cloudflare().tunnel("theirs").unwrap().config["ingress"][0]["hostname"].clone(), "new.example.com");
-    let disowned = json!({"kind": "CloudflareTunnel", "metadata": {"name": "adopted"}, "spec": {}});
+    let disowned = json!({"kind": "CloudflareTunnel", "metadata": {"name": "adopted"}, "spec": {"name": "a"}});
     assert_contains(&lab.cluster.try_apply(&disowned).unwrap_err(), &["tunnelId cannot be"]);
     for name in ["twin", "adopted"] {
         lab.cluster.delete("CloudflareTunnel", name);

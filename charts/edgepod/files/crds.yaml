@@ -11,7 +11,7 @@ spec:
   group: cloudflare.unmango.dev
   names:
     categories:
-    - edgepod
+    - cloudflare
     kind: Cloudflared
     plural: cloudflareds
     singular: cloudflared
@@ -193,7 +193,7 @@ spec:
   group: cloudflare.unmango.dev
   names:
     categories:
-    - edgepod
+    - cloudflare
     kind: CloudflareGatewayConfig
     plural: cloudflaregatewayconfigs
     singular: cloudflaregatewayconfig
@@ -833,7 +833,7 @@ spec:
   group: cloudflare.unmango.dev
   names:
     categories:
-    - edgepod
+    - cloudflare
     kind: CloudflareTunnel
     plural: cloudflaretunnels
     shortNames:
@@ -1495,7 +1495,7 @@ spec:
   group: cloudflare.unmango.dev
   names:
     categories:
-    - edgepod
+    - cloudflare
     kind: DnsRecord
     plural: dnsrecords
     singular: dnsrecord

@@ -78,6 +78,11 @@ pub fn plan(owner: &Owner, zone: &str, records: &[Record], wants: &Wants) -> Pla
 
     // Records at the right name are shared out first; only then may a leftover be renamed.
     let choices: Vec<_> = present.iter().map(|(placed, desired)| planner.choose(placed, desired)).collect();
+    let inherit = |((placed, desired), choice): (&(&Placed, &Desired), Result<_, _>)| {
+        choice
+            .or_else(|fault| planner.bequeathed(placed, desired).map(|record| (Some(record), Vec::new())).ok_or(fault))
+    };
+    let choices: Vec<_> = present.iter().zip(choices).map(inherit).collect();
     for ((placed, desired), choice) in present.into_iter().zip(choices) {
         let key = placed.want.key.clone();
         let (target, deletes) = match choice {
@@ -201,6 +206,25 @@ impl<'a> Planner<'a> {
         self.claimed.entry(&placed.name).or_default().push((&placed.want.key, value));
         let mut chosen = own.into_iter().chain(in_the_way).chain(markers).filter(|record| self.used.insert(&record.id));
         Ok((chosen.next(), chosen.collect()))
+    }
+
+    /// For a blocked want: the very record that it asks for, where another object is giving that up. It changes hands
+    /// instead of being deleted.
+    fn bequeathed(&mut self, placed: &Placed, desired: &Desired) -> Option<&'a Record> {
+        let asks_for = |placed: &Placed, desired: &Desired, record: &Record| {
+            is_at(record, placed)
+                && (&record.value.r#type, &record.value.content) == (&desired.value.r#type, &desired.value.content)
+        };
+        let given_up = |record: &Record| {
+            let holder = record.object().and_then(|object| self.wants.of(object));
+            holder.is_some_and(|holder| match &holder.want.intent {
+                Intent::Present(theirs) => !asks_for(holder, theirs, record),
+                intent => *intent == Intent::Absent,
+            })
+        };
+        let record =
+            self.at_name(placed).into_iter().find(|record| asks_for(placed, desired, record) && given_up(record))?;
+        self.used.insert(&record.id).then_some(record)
     }
 
     /// Decides the fate of our records that no want has kept.

@@ -87,11 +87,13 @@ impl<J: Journal<TunnelMemory>> Run<'_, J> {
             .filter(|tunnel| tunnel.deleted_at.is_none()))
     }
 
-    async fn by_name(&self, account: &str, name: &str) -> Result<Option<(Tunnel, Maker)>, Error> {
+    pub(super) async fn named(&self, account: &str, name: &str) -> Result<Option<Tunnel>, Error> {
         let listed: Vec<Tunnel> = self.client.list(endpoints::find_tunnels(account, name), 100).await?;
-        let Some(tunnel) = listed.into_iter().find(|tunnel| tunnel.name == name && tunnel.deleted_at.is_none()) else {
-            return Ok(None);
-        };
+        Ok(listed.into_iter().find(|tunnel| tunnel.name == name && tunnel.deleted_at.is_none()))
+    }
+
+    async fn by_name(&self, account: &str, name: &str) -> Result<Option<(Tunnel, Maker)>, Error> {
+        let Some(tunnel) = self.named(account, name).await? else { return Ok(None) };
         let token: Secret = self.client.call(TunnelCalls { account, id: &tunnel.id }.token()).await?;
         let maker = if secret_in(&token).is_some_and(|secret| self.owner.made_tunnel(&self.wanted.key, &secret)) {
             Maker::Us

@@ -182,10 +182,17 @@ impl<J: Journal<TunnelMemory>> Run<'_, J> {
         let wanted = self.wanted;
         let name = wanted.name_or_default();
         let keeps_its_name = wanted.name.is_none() && self.memory.adopted == Some(true);
-        if tunnel.name != name
-            && !keeps_its_name
-            && self.step(Action::Update, "tunnel", &tunnel.name, &format!("rename to {name}"))
-        {
+        if tunnel.name == name || keeps_its_name {
+            return Ok(());
+        }
+        if self.named(calls.account, name).await?.is_some() {
+            return Err(Fault::new(
+                "NameTaken",
+                format!("another tunnel is named {name:?}, so this one stays {:?}; choose another name", tunnel.name),
+            )
+            .into());
+        }
+        if self.step(Action::Update, "tunnel", &tunnel.name, &format!("rename to {name}")) {
             self.client.call::<IgnoredAny>(calls.patch(json!({"name": name}))).await?;
             tunnel.name = name.into();
         }

@@ -14,7 +14,7 @@ use std::process::{Command, Stdio};
 use tokio::runtime::Runtime;
 
 const USAGE: &str =
-    "usage: lab demo EDGEPOD [--once] | lab up EDGEPOD | lab down | lab stand-in FOLDER | lab echo ADDRESS";
+    "usage: lab demo EDGEPOD [--once] | lab up EDGEPOD | lab down | lab stand-in FOLDER IP | lab echo ADDRESS";
 
 fn main() -> anyhow::Result<()> {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
@@ -25,9 +25,9 @@ fn main() -> anyhow::Result<()> {
         ["up", edgepod] => up(edgepod),
         ["background", edgepod] => demo::stay_up(&runtime, edgepod),
         ["down"] => down(),
-        ["stand-in", folder] => {
-            let addresses =
-                ["127.0.0.1:8081", "127.0.0.1:7844", "127.0.0.1:8082"].map(|address| address.parse().unwrap());
+        ["stand-in", folder, ip] => {
+            let ip: std::net::IpAddr = ip.parse()?;
+            let addresses = [8081, 7844, 8082].map(|port| (ip, port).into());
             let _stand_in = StandIn::start(runtime.handle(), Path::new(folder), addresses);
             demo::Stop::listen(&runtime)?.wait(&runtime)
         }

@@ -1,0 +1,135 @@
+//! Each `NAME.yaml` is a cluster, and `NAME.txt` is what the translation makes of it. `make golden` rewrites them.
+
+use edgepod::model::route::{Action, Route};
+use edgepod::translate::write::Verb;
+use edgepod::translate::{Metadata, Settings, Snapshot, Store, Translation, translate};
+use edgepod_lab::{cluster::documents, items, text};
+use serde_json::Value;
+use std::fs;
+use std::path::Path;
+use std::sync::Arc;
+
+/// What every case starts from.
+const INSTALL: &str = include_str!("install.yml");
+
+fn insert<K: kube::Resource + serde::de::DeserializeOwned>(store: &mut Store<K>, object: Value) {
+    let object: K = serde_json::from_value(object).unwrap();
+    Arc::make_mut(store).insert(object.meta().key(), Arc::new(object));
+}
+
+fn snapshot(objects: impl Iterator<Item = Value>) -> Snapshot {
+    let mut snapshot = Snapshot::default();
+    for object in objects {
+        match text(&object["kind"]) {
+            "Namespace" => insert(&mut snapshot.namespaces, object),
+            "Service" => insert(&mut snapshot.services, object),
+            "EndpointSlice" => insert(&mut snapshot.endpoint_slices, object),
+            "Secret" => insert(&mut snapshot.secrets, object),
+            "IngressClass" => insert(&mut snapshot.ingress_classes, object),
+            "Ingress" => insert(&mut snapshot.ingresses, object),
+            "GatewayClass" => insert(&mut snapshot.gateway_classes, object),
+            "Gateway" => insert(&mut snapshot.gateways, object),
+            "HTTPRoute" => insert(&mut snapshot.http_routes, object),
+            "CloudflareGatewayConfig" => insert(&mut snapshot.gateway_configs, object),
+            "CloudflareTunnel" => insert(&mut snapshot.tunnels, object),
+            "EdgePod" => insert(&mut snapshot.installs, object),
+            kind => panic!("no store for {kind}"),
+        }
+    }
+    snapshot
+}
+
+fn route(route: &Route) -> String {
+    let rule = &route.rule;
+    let action = match &rule.action {
+        Action::Forward(_) => {
+            route.upstreams().map(|upstream| String::from(upstream.target.clone())).collect::<Vec<_>>().join(" ")
+        }
+        other => format!("{other:?}"),
+    };
+    format!(
+        "  {}{} {:?} -> {action} ({})",
+        route.host,
+        if route.one_label { " (one label)" } else { "" },
+        rule.matcher.path,
+        rule.source
+    )
+}
+
+/// Only what the translation decides.
+fn render(translation: &Translation) -> String {
+    let mut lines = Vec::new();
+    for (name, listener) in &translation.model.listeners {
+        lines.push(format!("listener {name} at {}", listener.origin.service()));
+        let mut routes: Vec<_> = listener.routes.iter().collect();
+        routes.sort_by(|a, b| a.host.cmp(&b.host).then(a.precedence(b)));
+        lines.extend(
+            routes.into_iter().map(route).chain(listener.reserved.iter().map(|host| format!("  {host} is reserved"))),
+        );
+    }
+    lines.extend(
+        translation
+            .model
+            .endpoints
+            .iter()
+            .map(|(target, addresses)| format!("endpoints {} {addresses:?}", String::from(target.clone()))),
+    );
+    lines.extend(
+        translation
+            .model
+            .connectors
+            .iter()
+            .map(|(name, connector)| format!("connector {name} {}", connector.rules.document())),
+    );
+    lines.extend(translation.future_records.iter().map(|want| format!("record {} as {}", want.name, want.key)));
+    for write in &translation.writes {
+        let Verb::PatchStatus(patch) = &write.verb else { continue };
+        let status = &patch["status"];
+        for holder in [status].into_iter().chain(items(&status["listeners"])).chain(items(&status["parents"])) {
+            let reasons: Vec<_> =
+                items(&holder["conditions"]).iter().map(|condition| text(&condition["reason"])).collect();
+            let part = holder["name"]
+                .as_str()
+                .map(|name| format!(" listener {name} ({} routes)", holder["attachedRoutes"]))
+                .unwrap_or_default();
+            lines
+                .extend((!reasons.is_empty()).then(|| format!("status {}{part}: {}", write.target, reasons.join(" "))));
+        }
+    }
+    let tunnels = translation
+        .tunnels
+        .iter()
+        .flat_map(|(key, plan)| plan.faults.iter().map(move |fault| (format!("CloudflareTunnel {key}"), fault)));
+    let faults = translation.faults.iter().map(|(source, fault)| (source.to_string(), fault)).chain(tunnels);
+    lines.extend(faults.map(|(source, fault)| format!("fault {source}: {}: {fault}", fault.reason)));
+    lines.join("\n") + "\n"
+}
+
+#[test]
+fn every_case_translates_as_recorded() {
+    let settings = Settings {
+        namespace: "edgepod-system".into(),
+        owner_id: "golden".into(),
+        origin_ports: 17610..=17999,
+        origin_sockets: None,
+        tunnel_per_ingress: false,
+        gateway_class: None,
+    };
+    let files = fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/golden"))
+        .unwrap()
+        .map(|entry| entry.unwrap().path());
+    let cases: Vec<_> = files.filter(|path| path.extension().is_some_and(|extension| extension == "yaml")).collect();
+    assert!(!cases.is_empty());
+    for case in cases {
+        let objects = documents(INSTALL).into_iter().chain(documents(&fs::read_to_string(&case).unwrap()));
+        let (actual, expected) = (render(&translate(&snapshot(objects), &settings)), case.with_extension("txt"));
+        if std::env::var_os("UPDATE_GOLDEN").is_some() {
+            fs::write(&expected, &actual).unwrap();
+        }
+        assert!(
+            actual == fs::read_to_string(&expected).unwrap_or_default(),
+            "{} differs; `make golden` rewrites it. It is now:\n{actual}",
+            expected.display()
+        );
+    }
+}
