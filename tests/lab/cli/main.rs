@@ -8,6 +8,7 @@ use edgepod_lab::echo::Echo;
 use edgepod_lab::{eventually, process, repository};
 use nix::sys::signal::Signal;
 use std::fs::{self, File};
+use std::net::UdpSocket;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -29,6 +30,8 @@ fn main() -> anyhow::Result<()> {
             let ip: std::net::IpAddr = ip.parse()?;
             let addresses = [8081, 7844, 8082].map(|port| (ip, port).into());
             let _stand_in = StandIn::start(runtime.handle(), Path::new(folder), addresses);
+            let dns = UdpSocket::bind((ip, 53))?;
+            std::thread::spawn(move || deny_every_name(&dns));
             demo::Stop::listen(&runtime)?.wait(&runtime)
         }
         ["echo", address] => {
@@ -36,6 +39,17 @@ fn main() -> anyhow::Result<()> {
             demo::Stop::listen(&runtime)?.wait(&runtime)
         }
         _ => bail!(USAGE),
+    }
+}
+
+/// cloudflared looks up Cloudflare's edge even when told where it is, and waits for seconds if no server answers.
+fn deny_every_name(socket: &UdpSocket) -> std::io::Result<()> {
+    let mut message = [0; 512];
+    loop {
+        let (length, client) = socket.recv_from(&mut message)?;
+        // The query itself, flagged as an authoritative answer of "no such name".
+        (message[2], message[3]) = (0x85, 0x83);
+        socket.send_to(&message[..length], client).ok();
     }
 }
 
