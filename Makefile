@@ -7,7 +7,7 @@ EDGEPOD := $(CARGO_TARGET_DIR)/debug/edgepod
 LAB := $(CARGO_TARGET_DIR)/debug/examples/lab
 FETCH := tests/lab/fetch-tools
 PYTHON_TOOLS := target/tools/python/bin
-SCRIPTS := .ci/run deploy/generate image/rootfs tests/e2e/run tests/lab/fetch-tools tests/lab/node tests/lab/unprivileged
+SCRIPTS := .ci/run deploy/generate image/rootfs tests/e2e/run $(wildcard tests/e2e/*.sh) tests/lab/fetch-tools tests/lab/node tests/lab/unprivileged
 PYTHON := image/oci.py tests/lab/sdk/check.py
 NAMESPACE ?= edgepod-system
 
@@ -37,7 +37,7 @@ lint: build ## Formatters, linters, and whether generated files are up to date
 	@$(FETCH) lint
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- --deny warnings
-	shellcheck $(SCRIPTS)
+	shellcheck --external-sources $(SCRIPTS)
 	$(PYTHON_TOOLS)/ruff format --no-cache --check $(PYTHON)
 	$(PYTHON_TOOLS)/ruff check --no-cache $(PYTHON)
 	$(PYTHON_TOOLS)/mypy --strict --cache-dir target/mypy image/oci.py

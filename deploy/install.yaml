@@ -236,8 +236,14 @@ spec:
           spec:
             description: Which tunnel the Gateways of a class use.
             properties:
+              dedicated:
+                description: >-
+                  Gives these Gateways' tunnels proxy Deployments, even while the others stay in
+                  the edge pod.
+                nullable: true
+                type: boolean
               envoy:
-                description: Shapes proxy pods. The edge pod has none, and reports this field as not applied.
+                description: Shapes the proxy pods, once there are any.
                 nullable: true
                 properties:
                   image:
@@ -1961,6 +1967,12 @@ spec:
     - jsonPath: .status.ownerId
       name: Owner
       type: string
+    - jsonPath: .status.handoff.phase
+      name: Phase
+      type: string
+    - jsonPath: .status.handoff.waitingFor
+      name: Waiting for
+      type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
@@ -1970,7 +1982,16 @@ spec:
         description: The state of an edgepod install as a whole.
         properties:
           spec:
-            description: edgepod makes this object and reports on it. It has no settings.
+            description: edgepod makes this object and reports on it.
+            properties:
+              handoff:
+                description: Overrides the install's hand-off policy. `edgepod handoff` sets it.
+                enum:
+                - Never
+                - Auto
+                - null
+                nullable: true
+                type: string
             type: object
           status:
             nullable: true
@@ -2001,6 +2022,63 @@ spec:
                       type: string
                   type: object
                 type: array
+              handoff:
+                nullable: true
+                properties:
+                  fallBacks:
+                    default: 0
+                    description: Recent fall-backs. Each doubles the time for which the network must be healthy.
+                    format: int32
+                    type: integer
+                  fellBackAt:
+                    default: 0
+                    description: When the last one began, in Unix seconds.
+                    format: int64
+                    type: integer
+                  observedGeneration:
+                    default: 0
+                    description: The generation whose `spec.handoff` this follows.
+                    format: int64
+                    type: integer
+                  phase:
+                    default: Edge
+                    enum:
+                    - Edge
+                    - WaitingForNetwork
+                    - Proving
+                    - Draining
+                    - HandedOff
+                    - Returning
+                    - FallingBack
+                    - FallenBack
+                    type: string
+                  tunnels:
+                    default: []
+                    description: The tunnels that have proxies. The edge pod alone serves the others.
+                    items:
+                      properties:
+                        name:
+                          type: string
+                        namespace:
+                          type: string
+                        stage:
+                          description: The edge pod serves a tunnel in every stage but `Proxy`.
+                          enum:
+                          - Proving
+                          - Proxy
+                          - Returning
+                          - FallingBack
+                          type: string
+                      required:
+                      - name
+                      - namespace
+                      - stage
+                      type: object
+                    type: array
+                  waitingFor:
+                    default: ""
+                    type: string
+                type: object
               observedGeneration:
                 format: int64
                 nullable: true
@@ -2091,6 +2169,17 @@ rules:
   - apiGroups: [rbac.authorization.k8s.io]
     resources: [rolebindings]
     verbs: [list, watch]
+  # For a hand-off: to know proxies by their tokens, to name what blocks them, and to have this role own them.
+  - apiGroups: [authentication.k8s.io]
+    resources: [tokenreviews]
+    verbs: [create]
+  - apiGroups: [networking.k8s.io]
+    resources: [networkpolicies]
+    verbs: [list]
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [clusterroles]
+    resourceNames: [edgepod]
+    verbs: [get]
 ---
 # Never bound across the cluster. The controller binds it in a namespace while it has work there.
 apiVersion: rbac.authorization.k8s.io/v1
@@ -2110,6 +2199,12 @@ rules:
   - apiGroups: [apps]
     resources: [deployments, daemonsets]
     verbs: [get, create, patch, delete]
+  - apiGroups: [""]
+    resources: [serviceaccounts, services]
+    verbs: [create, patch, delete]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [create, patch, delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -2169,6 +2264,9 @@ rules:
   - apiGroups: [""]
     resources: [secrets]
     verbs: [list, watch]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get, create, update]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -2208,9 +2306,9 @@ metadata:
     app.kubernetes.io/version: "0.1.0"
 spec:
   replicas: 1
-  # Two controllers must not write at once.
+  # The new pod connects before the old one leaves, also on one node, where they share their ports.
   strategy:
-    type: Recreate
+    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
   selector:
     matchLabels:
       app.kubernetes.io/name: edgepod
@@ -2220,6 +2318,7 @@ spec:
       labels:
         app.kubernetes.io/component: edge
         app.kubernetes.io/name: edgepod
+        cloudflare.unmango.dev/control: "true"
     spec:
       serviceAccountName: edgepod
       # No ports are declared: on the host network they would become host ports, which bind the scheduler.
@@ -2250,6 +2349,16 @@ spec:
         operator: Exists
       - key: CriticalAddonsOnly
         operator: Exists
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: DoNotSchedule
+          nodeTaintsPolicy: Honor
+          matchLabelKeys: [pod-template-hash]
+          labelSelector:
+            matchLabels:
+              app.kubernetes.io/name: edgepod
+              app.kubernetes.io/component: edge
       securityContext:
         runAsNonRoot: true
         runAsUser: 65532
@@ -2263,15 +2372,21 @@ spec:
           args: [run]
           env:
             - name: EDGEPOD_NAMESPACE
-              valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
+              valueFrom: {fieldRef: {apiVersion: v1, fieldPath: metadata.namespace}}
+            - name: EDGEPOD_POD_NAME
+              valueFrom: {fieldRef: {apiVersion: v1, fieldPath: metadata.name}}
             - name: EDGEPOD_NODE_IP
-              valueFrom: {fieldRef: {fieldPath: status.hostIP}}
+              valueFrom: {fieldRef: {apiVersion: v1, fieldPath: status.hostIP}}
             - {name: EDGEPOD_API_TOKEN_FILE, value: "/etc/edgepod/token"}
+            - {name: EDGEPOD_CONTROLLER_REPLICAS, value: "1"}
+            - {name: EDGEPOD_CONTROL_ADDRESS, value: "0.0.0.0:17601"}
             - {name: EDGEPOD_DRAIN_TIMEOUT, value: "30s"}
             - {name: EDGEPOD_DRY_RUN, value: "false"}
             - {name: EDGEPOD_ENVOY_WORKERS, value: "2"}
             - {name: EDGEPOD_GATEWAY_CLASS_ENABLED, value: "true"}
             - {name: EDGEPOD_GATEWAY_CLASS_NAME, value: "cloudflare"}
+            - {name: EDGEPOD_HANDOFF, value: "Auto"}
+            - {name: EDGEPOD_HANDOFF_SETTLE, value: "15s"}
             - {name: EDGEPOD_HEALTH_ADDRESS, value: "127.0.0.1:17600"}
             - {name: EDGEPOD_LOG_FORMAT, value: "json"}
             - {name: EDGEPOD_LOG_LEVEL, value: "info"}
@@ -2280,6 +2395,7 @@ spec:
             - {name: EDGEPOD_ORIGIN_PORTS, value: "17610-17999"}
             - {name: EDGEPOD_ORIGIN_SOCKETS, value: "false"}
             - {name: EDGEPOD_RESYNC_INTERVAL, value: "2m"}
+            - {name: EDGEPOD_STANDBY, value: "true"}
             - {name: EDGEPOD_STATE_DIR, value: "/run/edgepod/state"}
             - {name: EDGEPOD_TUNNEL_PER_INGRESS, value: "false"}
           # The probes use a unix socket: they need no network, and can reach no other pod's process.

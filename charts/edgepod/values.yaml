@@ -27,6 +27,18 @@ kubeApiServer: ""
 # Change nothing at Cloudflare, and report what would change.
 dryRun: false
 
+# Above 1, edge pods run on different nodes, all serving and one leading.
+replicas: 1
+
+handoff:
+  # Never: the edge pod serves for good. Auto: it hands off to normal Deployments once the pod network works.
+  policy: Never
+  # false removes the edge pod after a hand-off. It then comes back only if the controller can still ask for it.
+  standby: true
+  # How long the pod network must have worked. Each recent fall-back doubles it.
+  settleSeconds: 15
+  controllerReplicas: 1
+
 dns:
   # A pass that would delete more than both waits for approval.
   maxDeletions: 10
@@ -51,6 +63,8 @@ gatewayClass:
 ports:
   # /healthz, /readyz and /metrics.
   health: 17600
+  # Where proxies get their configuration, over TLS. Opened, on every address, only once a hand-off is wanted.
+  control: 17601
   # Where cloudflared finds Envoy: one loopback port for each tunnel.
   origins: 17610-17999
 # 0.0.0.0 lets other machines read /metrics.
@@ -77,7 +91,7 @@ namespace:
   manage: auto
 
 rbac:
-  # Other namespaces in which Cloudflareds may run and tunnel secrets may be read. "*" is all, and [] none.
+  # Other namespaces in which Cloudflareds and proxies may run and tunnel secrets may be read. "*" is all, and [] none.
   namespaces: ["*"]
 
 resources:

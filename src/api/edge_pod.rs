@@ -1,21 +1,35 @@
 //! EdgePod.
 
 use super::condition::Condition;
+use crate::model::Key;
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub const DELETIONS_HELD: &str = "DeletionsHeld";
 
-/// edgepod makes this object and reports on it. It has no settings.
+/// edgepod makes this object and reports on it.
 #[derive(CustomResource, JsonSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[kube(group = "cloudflare.unmango.dev", version = "v1alpha1", kind = "EdgePod", namespaced)]
 #[kube(status = "EdgePodStatus", doc = "The state of an edgepod install as a whole.")]
 #[kube(printcolumn(name = "Ready", type_ = "string", json_path = ".status.conditions[?(@.type=='Ready')].status"))]
 #[kube(printcolumn(name = "Reason", type_ = "string", json_path = ".status.conditions[?(@.type=='Ready')].reason"))]
 #[kube(printcolumn(name = "Owner", type_ = "string", json_path = ".status.ownerId"))]
+#[kube(printcolumn(name = "Phase", type_ = "string", json_path = ".status.handoff.phase"))]
+#[kube(printcolumn(name = "Waiting for", type_ = "string", json_path = ".status.handoff.waitingFor"))]
 #[kube(printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"))]
-pub struct EdgePodSpec {}
+pub struct EdgePodSpec {
+    /// Overrides the install's hand-off policy. `edgepod handoff` sets it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub handoff: Option<Policy>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema, clap::ValueEnum)]
+#[value(rename_all = "PascalCase")]
+pub enum Policy {
+    Never,
+    Auto,
+}
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -26,6 +40,63 @@ pub struct EdgePodStatus {
     /// Zones that may hold this install's records. A zone is listed before the first write to it.
     #[serde(default)]
     pub zones: Vec<String>,
+    pub handoff: Option<Handoff>,
     #[serde(default)]
     pub conditions: Vec<Condition>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Handoff {
+    /// The generation whose `spec.handoff` this follows.
+    pub observed_generation: i64,
+    pub phase: Phase,
+    pub waiting_for: String,
+    /// The tunnels that have proxies. The edge pod alone serves the others.
+    pub tunnels: Vec<Placement>,
+    /// Recent fall-backs. Each doubles the time for which the network must be healthy.
+    pub fall_backs: i32,
+    /// When the last one began, in Unix seconds.
+    pub fell_back_at: i64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum Phase {
+    #[default]
+    Edge,
+    WaitingForNetwork,
+    Proving,
+    Draining,
+    HandedOff,
+    Returning,
+    FallingBack,
+    FallenBack,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Placement {
+    pub namespace: String,
+    pub name: String,
+    pub stage: Stage,
+}
+
+/// The edge pod serves a tunnel in every stage but `Proxy`.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum Stage {
+    Proving,
+    Proxy,
+    Returning,
+    FallingBack,
+}
+
+impl Placement {
+    pub fn key(&self) -> Key {
+        Key::new(&self.namespace, &self.name)
+    }
+}
+
+impl Handoff {
+    pub fn stage(&self, tunnel: &Key) -> Option<Stage> {
+        self.tunnels.iter().find(|it| *it.namespace == *tunnel.namespace && *it.name == *tunnel.name).map(|it| it.stage)
+    }
 }

@@ -21,7 +21,9 @@ pub struct GatewayConfigSpec {
     pub tunnel_ref: Option<TunnelRef>,
     /// Each Gateway gets a CloudflareTunnel like this, in its namespace.
     pub template: Option<TunnelTemplate>,
-    /// Shapes proxy pods. The edge pod has none, and reports this field as not applied.
+    /// Gives these Gateways' tunnels proxy Deployments, even while the others stay in the edge pod.
+    pub dedicated: Option<bool>,
+    /// Shapes the proxy pods, once there are any.
     pub envoy: Option<EnvoySettings>,
 }
 

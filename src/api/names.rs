@@ -18,6 +18,7 @@ pub const CLOUDFLARED_FINALIZER: &str = "cloudflared.unmango.dev/finalizer";
 pub const DNS_RECORD_FINALIZER: &str = "dnsrecord.cloudflare.unmango.dev/finalizer";
 
 pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
+pub const COMPONENT: &str = "app.kubernetes.io/component";
 pub const MANAGER: &str = "edgepod";
 pub const MANAGED_SELECTOR: &str = "app.kubernetes.io/managed-by=edgepod";
 /// On the Secrets that keep tunnels' tokens.

@@ -1,11 +1,13 @@
 //! The commands that a person or a pod runs.
 
+mod handoff;
 mod options;
 mod plan;
 mod run;
 mod survey;
 mod uninstall;
 
+use crate::controller::Role;
 use crate::telemetry::health;
 use anyhow::Context;
 use clap::{Parser, Subcommand, ValueEnum};
@@ -25,6 +27,14 @@ pub struct Cli {
 enum Command {
     /// Run the edge pod: the controller, Envoy and cloudflared
     Run(Box<run::Arguments>),
+    /// Hand the traffic to normal Deployments, or take it back
+    Handoff(handoff::Arguments),
+    /// Run the controller alone, as its Deployment does after a hand-off
+    Controller(Box<run::Arguments>),
+    /// Run one tunnel's Envoy and cloudflared, as a proxy pod does
+    Proxy(run::ProxyArguments),
+    /// Show the edge pod that the pod network works
+    Canary(run::CanaryArguments),
     /// Print what would change at Cloudflare
     Plan(plan::Arguments),
     /// Remove what this install owns at Cloudflare, and clear its finalizers
@@ -75,7 +85,11 @@ pub fn main() -> ExitCode {
 impl Command {
     async fn execute(self) -> anyhow::Result<()> {
         match self {
-            Self::Run(arguments) => run::run(*arguments).await,
+            Self::Run(arguments) => run::run(*arguments, Role::Edge).await,
+            Self::Controller(arguments) => run::run(*arguments, Role::Controller).await,
+            Self::Proxy(arguments) => run::proxy(arguments).await,
+            Self::Canary(arguments) => run::canary(arguments).await,
+            Self::Handoff(arguments) => handoff::run(arguments).await,
             Self::Plan(arguments) => plan::run(arguments).await,
             Self::Uninstall(arguments) => uninstall::run(arguments).await,
             Self::Probe { check, state } => probe(check, state).await,

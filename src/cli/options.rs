@@ -114,6 +114,8 @@ impl Cluster {
                 percent: cloudflare.max_deletions_percent.into(),
             },
             resync: cloudflare.resync_interval,
+            role: controller::Role::Edge,
+            handoff: controller::HandoffSettings::default(),
         }
     }
 }

@@ -1,21 +1,61 @@
-//! `edgepod run`.
+//! The commands that a pod runs: `run`, `controller`, `proxy` and `canary`.
 
 use super::options;
-use crate::controller::{Controller, access::AccessWatcher};
+use crate::api::edge_pod::Policy;
+use crate::controller::{Controller, HandoffSettings, Role, access::AccessWatcher};
 use crate::dataplane::DataPlane;
+use crate::handoff::{client::Control, proxy};
 use crate::supervisor;
 use crate::telemetry::logs;
-use std::net::SocketAddr;
+use clap::{ArgAction, Args};
+use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
-#[derive(clap::Args)]
+#[derive(Args)]
 pub struct Arguments {
     /// Change nothing at Cloudflare, and report in each object's status what would change
     #[arg(long, env = "EDGEPOD_DRY_RUN")]
     dry_run: bool,
+    #[command(flatten)]
+    pod: Pod,
+    #[command(flatten)]
+    handoff: Handoff,
+    #[command(flatten)]
+    cluster: options::Cluster,
+    #[command(flatten)]
+    cloudflare: options::Cloudflare,
+}
+
+#[derive(Args)]
+pub struct ProxyArguments {
+    #[command(flatten)]
+    control: Client,
+    #[command(flatten)]
+    state: options::StateDir,
+    #[command(flatten)]
+    pod: Pod,
+}
+
+#[derive(Args)]
+pub struct CanaryArguments {
+    #[command(flatten)]
+    control: Client,
+    /// The API server's Service address
+    #[arg(long, env = "KUBERNETES_SERVICE_HOST", value_name = "IP")]
+    api_host: IpAddr,
+    /// Its port
+    #[arg(long, env = "KUBERNETES_SERVICE_PORT", value_name = "PORT")]
+    api_port: u16,
+}
+
+#[derive(Args)]
+struct Pod {
+    /// Tells this pod from the install's others
+    #[arg(long, env = "EDGEPOD_POD_NAME", value_name = "NAME", default_value = "edgepod")]
+    pod_name: String,
     /// Where /healthz, /readyz and /metrics are served
     #[arg(long, env = "EDGEPOD_HEALTH_ADDRESS", value_name = "IP:PORT", default_value = "127.0.0.1:17600")]
     health_address: SocketAddr,
@@ -37,47 +77,139 @@ pub struct Arguments {
     /// How log lines are written
     #[arg(long, env = "EDGEPOD_LOG_FORMAT", value_name = "FORMAT", default_value = "json")]
     log_format: logs::Format,
-    #[command(flatten)]
-    cluster: options::Cluster,
-    #[command(flatten)]
-    cloudflare: options::Cloudflare,
 }
 
-pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
-    logs::init(arguments.log_level, arguments.log_format);
-    let (cluster, cloudflare) = (&arguments.cluster, &arguments.cloudflare);
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let (plane, stop) = (DataPlane::default(), CancellationToken::new());
-    let access = AccessWatcher::new(cloudflare.client(arguments.dry_run)?, cloudflare.token());
+#[derive(Args)]
+#[command(next_help_heading = "Hand-off")]
+struct Handoff {
+    /// Whether to hand traffic to normal Deployments once the pod network works
+    #[arg(long, env = "EDGEPOD_HANDOFF", value_name = "POLICY", default_value = "Never", ignore_case = true)]
+    handoff: Policy,
+    /// Keep the edge pod afterwards, with no children, to take the traffic back
+    #[arg(long, env = "EDGEPOD_STANDBY", value_name = "BOOL", default_value_t = true, action = ArgAction::Set)]
+    standby: bool,
+    /// How long the pod network must have worked. Each recent fall-back doubles it
+    #[arg(long, env = "EDGEPOD_HANDOFF_SETTLE", value_name = "TIME", default_value = "15s", value_parser = |text: &str| options::time(text, 0..=3600))]
+    handoff_settle: Duration,
+    /// Pods of the controller's Deployment
+    #[arg(long, env = "EDGEPOD_CONTROLLER_REPLICAS", value_name = "COUNT", default_value_t = 1, value_parser = clap::value_parser!(i32).range(1..=10))]
+    controller_replicas: i32,
+    /// Where proxies get their configuration, over TLS. It is opened only once a hand-off is wanted
+    #[arg(long, env = "EDGEPOD_CONTROL_ADDRESS", value_name = "IP:PORT", default_value = "0.0.0.0:17601")]
+    control_address: SocketAddr,
+}
+
+#[derive(Args)]
+struct Client {
+    /// The Service in front of the edge and controller pods
+    #[arg(long, env = "EDGEPOD_CONTROL_SERVICE", value_name = "IP:PORT")]
+    control_service: SocketAddr,
+    /// Their certificate
+    #[arg(long, env = "EDGEPOD_CONTROL_CERTIFICATE", value_name = "PEM", hide_env_values = true)]
+    control_certificate: String,
+    /// A ServiceAccount token for the audience "edgepod"
+    #[arg(long, env = "EDGEPOD_CONTROL_TOKEN_FILE", value_name = "FILE")]
+    control_token_file: PathBuf,
+}
+
+impl Client {
+    fn connect(self) -> anyhow::Result<Control> {
+        Control::new(self.control_service, &self.control_certificate, self.control_token_file)
+    }
+}
+
+pub async fn run(arguments: Arguments, role: Role) -> anyhow::Result<()> {
+    let Arguments { dry_run, pod, handoff, cluster, cloudflare } = arguments;
+    let (plane, stop, released) = (DataPlane::default(), CancellationToken::new(), CancellationToken::new());
+    let mut settings = cluster.settings(&cloudflare);
+    let Handoff { handoff: policy, standby, handoff_settle: settle, controller_replicas, control_address } = handoff;
+    (settings.role, settings.handoff) =
+        (role, HandoffSettings { policy, standby, settle, controller_replicas, control_address });
+    let access = AccessWatcher::new(cloudflare.client(dry_run)?, cloudflare.token());
+    let (locator, identity) = (cluster.locator(), &pod.pod_name);
     let controller = Controller {
-        settings: cluster.settings(cloudflare),
-        locator: cluster.locator(),
+        settings,
+        locator,
+        identity,
         access,
+        hub: Default::default(),
+        last_whole: Default::default(),
         plane: &plane,
         stop: &stop,
+        released: &released,
     };
-    let children = supervisor::Settings {
-        state_dir: cluster.state.path(),
-        envoy: arguments.envoy_path,
-        envoy_workers: arguments.envoy_workers,
-        cloudflared: arguments.cloudflared_path,
-        drain_timeout: arguments.drain_timeout,
+    let feed = controller.run();
+    let serve = async {
+        pod.serve(&plane, cluster.state.path(), &cluster.namespace, &stop).await?;
+        // A pod with no children is done before the Lease has been given up.
+        tokio::time::timeout(Duration::from_secs(1), released.cancelled()).await.ok();
+        Ok(())
     };
-    tracing::info!(version = env!("CARGO_PKG_VERSION"), "starting");
-    let signals = async {
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
-        tracing::info!("draining");
-        stop.cancel();
-        interrupt.recv().await;
-    };
+    pod.until_stopped(serve, feed, &stop).await
+}
+
+pub async fn proxy(arguments: ProxyArguments) -> anyhow::Result<()> {
+    let ProxyArguments { control, state, pod } = arguments;
+    let (plane, stop, control) = (DataPlane::default(), CancellationToken::new(), control.connect()?);
+    pod.until_stopped(
+        pod.serve(&plane, state.path(), "proxy", &stop),
+        proxy::feed(&plane, &control, &pod.pod_name),
+        &stop,
+    )
+    .await
+}
+
+pub async fn canary(arguments: CanaryArguments) -> anyhow::Result<()> {
+    logs::init(tracing::Level::INFO, logs::Format::Json);
+    let (control, mut terminate) = (arguments.control.connect()?, signal(SignalKind::terminate())?);
     tokio::select! {
-        // First, so that a taken port or folder stops us before the controller changes anything.
-        biased;
-        outcome = plane.run(&children, &cluster.namespace, arguments.health_address, &stop) => outcome,
-        () = signals => anyhow::bail!("interrupted before the drain had finished"),
-        () = Box::pin(controller.run()) => Ok(()),
+        () = proxy::canary(&control, SocketAddr::new(arguments.api_host, arguments.api_port)) => Ok(()),
+        _ = terminate.recv() => Ok(()),
+    }
+}
+
+impl Pod {
+    async fn serve(
+        &self,
+        plane: &DataPlane,
+        state_dir: PathBuf,
+        install: &str,
+        stop: &CancellationToken,
+    ) -> anyhow::Result<()> {
+        let children = supervisor::Settings {
+            state_dir,
+            envoy: self.envoy_path.clone(),
+            envoy_workers: self.envoy_workers,
+            cloudflared: self.cloudflared_path.clone(),
+            drain_timeout: self.drain_timeout,
+        };
+        plane.run(&children, install, self.health_address, stop).await
+    }
+
+    async fn until_stopped(
+        &self,
+        serve: impl Future<Output = anyhow::Result<()>>,
+        feed: impl Future<Output = ()>,
+        stop: &CancellationToken,
+    ) -> anyhow::Result<()> {
+        logs::init(self.log_level, self.log_format);
+        tracing::info!(version = env!("CARGO_PKG_VERSION"), "starting");
+        let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+        let signals = async {
+            tokio::select! {
+                _ = terminate.recv() => {}
+                _ = interrupt.recv() => {}
+            }
+            tracing::info!("draining");
+            stop.cancel();
+            interrupt.recv().await;
+        };
+        tokio::select! {
+            // First, so that a taken port or folder stops us before the controller changes anything.
+            biased;
+            outcome = Box::pin(serve) => outcome,
+            () = signals => anyhow::bail!("interrupted before the drain had finished"),
+            () = Box::pin(feed) => Ok(()),
+        }
     }
 }

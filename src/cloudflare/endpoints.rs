@@ -144,6 +144,10 @@ impl<'a> TunnelCalls<'a> {
         self.on("clean the tunnel's connections", Method::DELETE, &["connections"])
     }
 
+    pub fn drop_connector(self, connector: &str) -> Call<Endpoint> {
+        self.drop_connections().query(&[("client_id", connector)])
+    }
+
     pub fn routes(self) -> Call<Endpoint> {
         self.on_routes("list private network routes", Method::GET, &[])
             .query(&[("tunnel_id", self.id), ("is_deleted", "false")])

@@ -20,9 +20,7 @@ pub struct Https(Client<HttpsConnector<HttpConnector>, Full<Bytes>>);
 impl Https {
     /// Trusts the system's roots, or those that `SSL_CERT_FILE` names.
     pub fn new() -> anyhow::Result<Self> {
-        #[allow(deprecated, reason = "ring has no post-quantum key exchange, but it is the provider that kube uses")]
-        let provider = rustls::crypto::ring::default_provider();
-        let roots = HttpsConnectorBuilder::new().with_provider_and_native_roots(provider);
+        let roots = HttpsConnectorBuilder::new().with_provider_and_native_roots(crate::tls::provider());
         let roots =
             roots.map_err(|error| anyhow::anyhow!("no CA certificates: {error}; install them or set SSL_CERT_FILE"))?;
         let mut builder = Client::builder(TokioExecutor::new());

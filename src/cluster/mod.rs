@@ -2,6 +2,7 @@
 
 pub mod connect;
 mod guarded;
+pub mod lease;
 pub mod values;
 pub mod watch;
 pub mod write;

@@ -83,6 +83,11 @@ impl Cache {
             self.everywhere(&ours, |snapshot| &mut snapshot.role_bindings),
             self.watch(Api::namespaced(self.client.clone(), namespace), &every, |snapshot| &mut snapshot.installs),
             self.watch(Api::namespaced(self.client.clone(), namespace), &ours, |snapshot| &mut snapshot.secrets),
+            self.watch(
+                Api::namespaced(self.client.clone(), namespace),
+                &every.clone().fields("metadata.name=edgepod"),
+                |snapshot| &mut snapshot.edge_deployments,
+            ),
         ];
         futures::stream::FuturesUnordered::from_iter(watches).count().await;
     }

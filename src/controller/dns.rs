@@ -164,6 +164,7 @@ fn install_write(
         observed_generation: metadata.generation,
         owner_id: Some(view.owner.id.clone()),
         zones: zones.iter().cloned().collect(),
+        handoff: old.handoff.clone(),
         conditions: succeed(&old.conditions, conditions, metadata.generation),
     };
     Write::status(&metadata.key().of(Kind::EdgePod), metadata, &old, &new)

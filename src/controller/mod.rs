@@ -6,7 +6,9 @@ pub mod access;
 mod cloudflareds;
 mod dns;
 mod events;
+mod handoff;
 mod lookups;
+mod offer;
 mod tenancy;
 mod tunnel_status;
 pub mod tunnels;
@@ -14,16 +16,20 @@ mod writes;
 
 pub use cloudflareds::remove_workloads;
 
+use crate::api::edge_pod::{Handoff, Phase, Policy};
 use crate::api::names;
 use crate::cloudflare::{self, mark::Owner};
 use crate::cluster::connect::{Connection, Locator};
+use crate::cluster::lease::Elector;
 use crate::cluster::watch::Cache;
 use crate::dataplane::DataPlane;
-use crate::model::{Fault, Key};
+use crate::handoff::{hub::Hub, placement};
+use crate::model::{Fault, Key, Model};
 use crate::telemetry::{logs::OnChange, metrics};
 use crate::translate::{self, Metadata, Snapshot, Translation, translate};
 use access::{Access, AccessWatcher};
 use lookups::Resolver;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::sync::watch;
@@ -39,22 +45,63 @@ pub struct Settings {
     pub deletion_limits: cloudflare::dns::Limits,
     /// How often Cloudflare is read again when nothing has changed here.
     pub resync: Duration,
+    pub role: Role,
+    pub handoff: HandoffSettings,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Role {
+    /// On the host network, with children while it serves.
+    Edge,
+    /// A normal pod that never has children.
+    Controller,
+}
+
+#[derive(Clone, Debug)]
+pub struct HandoffSettings {
+    pub policy: Policy,
+    pub standby: bool,
+    pub settle: Duration,
+    pub controller_replicas: i32,
+    pub control_address: SocketAddr,
+}
+
+/// For the commands that only look.
+impl Default for HandoffSettings {
+    fn default() -> Self {
+        Self {
+            policy: Policy::Never,
+            standby: true,
+            settle: Duration::ZERO,
+            controller_replicas: 1,
+            control_address: ([0; 4], 0).into(),
+        }
+    }
 }
 
 /// One moment of the cluster, and what follows from it.
 pub struct View {
     pub snapshot: Snapshot,
     pub translation: Translation,
+    /// Every tunnel's part, wherever it is served.
+    pub whole: Arc<Model>,
+    pub handoff: Handoff,
     pub owner: Owner,
 }
 
 pub struct Controller<'a> {
     pub settings: Settings,
     pub locator: Locator,
+    /// This pod's name in the Lease.
+    pub identity: &'a str,
     pub access: AccessWatcher,
+    pub hub: Hub,
+    pub last_whole: std::cell::RefCell<Option<Arc<Model>>>,
     pub plane: &'a DataPlane,
     /// After it, only endpoints and routes are followed, for the requests that are still draining.
     pub stop: &'a CancellationToken,
+    /// Cancelled once the Lease has been given up, after `stop`.
+    pub released: &'a CancellationToken,
 }
 
 /// What each reconciler is given.
@@ -64,6 +111,7 @@ struct Context<'a> {
     settings: &'a Settings,
     cloudflare: &'a AccessWatcher,
     plane: &'a DataPlane,
+    hub: &'a Hub,
     views: watch::Receiver<Arc<View>>,
     accesses: watch::Receiver<Access>,
 }
@@ -91,7 +139,10 @@ impl Settings {
     pub fn view(&self, snapshot: Snapshot) -> Option<View> {
         let owner = self.owner(&snapshot)?;
         let settings = translate::Settings { owner_id: owner.id.clone(), ..self.translation.clone() };
-        Some(View { translation: translate(&snapshot, &settings), snapshot, owner })
+        let mut translation = translate(&snapshot, &settings);
+        let (whole, handoff) =
+            (Arc::new(std::mem::take(&mut translation.model)), snapshot.handoff(&settings.namespace));
+        Some(View { snapshot, translation, whole, handoff, owner })
     }
 
     pub fn install(&self) -> Key {
@@ -127,11 +178,17 @@ impl Controller<'_> {
                 }
             }
         };
-        tokio::join!(control, resolver.run(), self.access.run(self.settings.resync));
+        tokio::join!(
+            control,
+            resolver.run(),
+            self.access.run(self.settings.resync),
+            self.hub.serve(self.settings.handoff.control_address)
+        );
     }
 
     /// Returns when the connection is lost.
     async fn control(&self, connection: &Connection, resolver: &Resolver) {
+        self.hub.connected(&connection.client);
         let cache = Cache::new(connection.client.clone());
         let follow = async {
             let mut next = std::pin::pin!(self.next_view(&cache, resolver));
@@ -156,17 +213,30 @@ impl Controller<'_> {
                 settings: &self.settings,
                 cloudflare: &self.access,
                 plane: self.plane,
+                hub: &self.hub,
                 views: views.subscribe(),
                 accesses,
             };
-            tokio::join!(translate, self.stop.run_until_cancelled(reconcile(context)))
+            let lead = async {
+                let elector = Elector::new(kube, &self.settings.translation.namespace, self.identity, || {
+                    self.rank(&views.borrow())
+                });
+                self.stop.run_until_cancelled(elector.lead(|| reconcile(context.clone()))).await;
+                elector.release().await;
+                self.released.cancel();
+            };
+            tokio::join!(translate, lead)
         };
         let touch = async {
             let (mut verdicts, mut accesses, mut lookups) =
                 (self.plane.verdicts.subscribe(), self.access.subscribe(), resolver.subscribe());
+            let (mut remote_verdicts, mut connectors) =
+                (self.hub.verdicts.subscribe(), self.plane.connectors.subscribe());
             loop {
                 tokio::select! {
                     _ = verdicts.changed() => cache.touch(),
+                    _ = remote_verdicts.changed() => cache.touch(),
+                    _ = connectors.changed() => cache.touch(),
                     _ = accesses.changed() => cache.touch(),
                     _ = lookups.changed() => cache.touch(),
                 }
@@ -178,6 +248,36 @@ impl Controller<'_> {
         }
     }
 
+    /// Who should lead: the edge pod, except after a hand-off. Among edge pods, one that cannot serve until something
+    /// is written goes first, or an upgrade that changes ports would wait for ever on the pod that it replaces.
+    fn rank(&self, view: &View) -> u8 {
+        let lacks_connector =
+            view.whole.required_connector.as_ref().is_some_and(|name| !view.whole.connectors.contains_key(name));
+        match (self.settings.role, view.handoff.phase) {
+            (Role::Edge, Phase::HandedOff) => 0,
+            (Role::Controller, _) => 1,
+            (Role::Edge, _) => 2 + u8::from(lacks_connector),
+        }
+    }
+
+    /// Gives this pod's data plane and each tunnel's proxies their parts of the model.
+    fn share_out(&self, view: &mut View) {
+        let whole = Arc::make_mut(&mut view.whole);
+        self.last_whole.borrow().iter().for_each(|before| whole.keep_last_good_rules(before));
+        if self.settings.is_uninstalled(&view.snapshot) {
+            whole.connectors.clear();
+        }
+        self.last_whole.replace(Some(view.whole.clone()));
+        let own = match self.settings.role {
+            Role::Edge => placement::for_edge(&view.whole, &view.handoff, &self.plane.connectors.borrow()),
+            Role::Controller => Arc::new(placement::standby()),
+        };
+        if self.plane.desired.borrow().as_ref() != Some(&own) {
+            self.plane.desired.send_replace(Some(own));
+        }
+        self.hub.offer(offer::from_view(&self.settings, view));
+    }
+
     /// Translates the next state of the cluster and hands its model to the data plane.
     async fn next_view(&self, cache: &Cache, resolver: &Resolver) -> Arc<View> {
         loop {
@@ -185,7 +285,9 @@ impl Controller<'_> {
             let access = self.access.subscribe().borrow().clone();
             snapshot.lookups = resolver.subscribe().borrow().clone();
             snapshot.zones = access.reach.as_ref().ok().map(|reach| Arc::new(reach.zones.clone()));
-            snapshot.verdicts = self.plane.verdicts.borrow().clone();
+            snapshot.verdicts = self.hub.verdicts.borrow().clone();
+            snapshot.verdicts.rejected.extend(self.plane.verdicts.borrow().rejected.clone());
+            snapshot.verdicts.held.extend(self.plane.verdicts.borrow().held.clone());
             let started = Instant::now();
             let Some(mut view) = self.settings.view(snapshot) else { continue };
             let took = started.elapsed();
@@ -194,14 +296,7 @@ impl Controller<'_> {
                 cache.touch();
                 continue;
             }
-            let mut model = std::mem::take(&mut view.translation.model);
-            self.plane.desired.borrow().iter().for_each(|before| model.keep_last_good_rules(before));
-            if self.settings.is_uninstalled(&view.snapshot) {
-                model.connectors.clear();
-            }
-            if self.plane.desired.borrow().as_deref() != Some(&model) {
-                self.plane.desired.send_replace(Some(Arc::new(model)));
-            }
+            self.share_out(&mut view);
             self.plane.hindrance.send_replace(
                 default_tunnel_fault(&self.settings, &view).or(access.reach.err()).map(|fault| fault.message),
             );
@@ -233,11 +328,13 @@ async fn reconcile(mut context: Context<'_>) {
                 tenancy::run(each.clone()),
                 tunnels::run(each.clone()),
                 cloudflareds::run(each.clone()),
+                handoff::run(each.clone()),
                 dns::run(each),
             )
         };
         tokio::select! {
         _ = reconcilers => {}
-        _ = context.views.wait_for(|view| settings.is_uninstalled(&view.snapshot)) => {} }
+            _ = context.views.wait_for(|view| settings.is_uninstalled(&view.snapshot)) => {}
+        }
     }
 }

@@ -18,7 +18,9 @@ pub(super) async fn run(mut context: Context<'_>) {
     let mut attempts: BTreeMap<Key, (Instant, Backoff)> = BTreeMap::new();
     loop {
         let (view, _) = context.current();
+        let with_proxies = view.handoff.tunnels.iter().map(|tunnel| tunnel.namespace.as_str());
         let wanted: BTreeSet<_> = namespaces(&view.snapshot)
+            .chain(with_proxies)
             .filter(|namespace| namespace != own)
             .map(|namespace| Key::new(namespace, TENANT_ROLE))
             .collect();
@@ -55,5 +57,9 @@ fn namespaces(snapshot: &Snapshot) -> impl Iterator<Item = &str> {
         .tunnels
         .iter()
         .filter(|(_, tunnel)| tunnel.spec.tunnel_secret.as_ref().is_some_and(|secret| secret.value_from.is_some()));
-    read_a_secret.map(|(key, _)| key).chain(snapshot.cloudflareds.keys()).map(|key| &*key.namespace)
+    read_a_secret
+        .map(|(key, _)| key)
+        .chain(snapshot.cloudflareds.keys())
+        .chain(snapshot.deployments.keys())
+        .map(|key| &*key.namespace)
 }

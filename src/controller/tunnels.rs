@@ -9,6 +9,7 @@ use crate::cloudflare::tunnel::{Run, Wanted};
 use crate::cloudflare::{Change, Error, Journal, account::Reach};
 use crate::cluster::write::{self, Handle};
 use crate::cluster::{describe, values};
+use crate::handoff::proxy_name;
 use crate::model::{Fault, Key, Kind, Secret, fingerprint};
 use crate::translate::tunnel::{TOKEN_KEY, TunnelPlan, stored_token, token_secret_name};
 use crate::translate::{Metadata, cloudflared::Runs, write::Write};
@@ -185,7 +186,14 @@ impl Tunnel<'_> {
             .values()
             .filter(|plan| matches!(&plan.runs, Runs::Tunnel { id: runs, .. } if Some(runs.as_str()) == id));
         let pods: i32 = runs_it.filter_map(|plan| plan.object.status.as_ref()?.ready_pods).sum();
-        pods + i32::from(self.context.plane.connectors.borrow().get(&self.key.to_string()) == Some(&true))
+        let proxies = self
+            .view
+            .snapshot
+            .deployments
+            .get(&proxy_name(self.key))
+            .and_then(|it| it.status.as_ref()?.ready_replicas)
+            .unwrap_or(0);
+        pods + proxies + i32::from(self.context.plane.connectors.borrow().get(&self.key.to_string()) == Some(&true))
     }
 
     async fn keep(&self, state: &mut State) {
@@ -290,7 +298,10 @@ impl Tunnel<'_> {
 
     /// Returns whether nothing is left to do at Cloudflare.
     async fn remove(&self, state: &mut State) -> bool {
-        if self.plan.dependents > 0 || self.context.plane.connectors.borrow().contains_key(&self.key.to_string()) {
+        if self.plan.dependents > 0
+            || self.view.snapshot.deployments.contains_key(&proxy_name(self.key))
+            || self.context.plane.connectors.borrow().contains_key(&self.key.to_string())
+        {
             state.wait_for(Fault::new(PENDING, "waiting for its connectors and DNS records to go"));
             return false;
         }

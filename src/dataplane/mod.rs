@@ -29,6 +29,8 @@ pub struct DataPlane {
     pub hindrance: watch::Sender<Option<String>>,
     pub verdicts: watch::Sender<Verdicts>,
     pub connectors: watch::Sender<States>,
+    pub connector_id: watch::Sender<Option<String>>,
+    needs_envoy: watch::Sender<bool>,
     accepted: watch::Sender<Option<Arc<Model>>>,
     envoy: watch::Sender<envoy::State>,
 }
@@ -59,6 +61,7 @@ impl DataPlane {
             wanted: wanted.subscribe(),
             envoy: self.envoy.subscribe(),
             states: self.connectors.clone(),
+            last_id: self.connector_id.clone(),
             stop: stop.clone(),
         };
         let drained = CancellationToken::new();
@@ -66,6 +69,7 @@ impl DataPlane {
             connectors.supervise().await;
             drained.cancel();
         };
+        let signals = envoy::Signals { needed: self.needs_envoy.subscribe(), stop, drained: &drained };
         let for_ever = async {
             tokio::join!(
                 publisher::run(self, &server, &wanted),
@@ -74,7 +78,7 @@ impl DataPlane {
             )
         };
         tokio::select! {
-            _ = async { tokio::join!(drain, envoy::supervise(settings, &self.envoy, &drained)) } => Ok(()),
+            _ = async { tokio::join!(drain, envoy::supervise(settings, &self.envoy, signals)) } => Ok(()),
             ended = xds => Err(ended.map_or_else(anyhow::Error::from, |()| anyhow::anyhow!("its socket closed"))).context("the xDS server stopped"),
             _ = for_ever => Ok(()),
         }
@@ -100,7 +104,7 @@ impl DataPlane {
         let waiting =
             |what: &str| Err(self.hindrance.borrow().clone().unwrap_or_else(|| format!("waiting for {what}")));
         let Some(model) = self.accepted.borrow().clone() else { return waiting("the first configuration") };
-        if !self.envoy.borrow().serving {
+        if !model.standby && !self.envoy.borrow().serving {
             return Err("Envoy is not serving yet".into());
         }
         let Some(tunnel) = &model.required_connector else { return Ok(()) };

@@ -44,10 +44,12 @@ pub async fn run(plane: &DataPlane, server: &xds::Server, connectors: &watch::Se
             continue;
         };
         let started = Instant::now();
+        replace(&plane.needs_envoy, !desired.standby);
         // An Envoy that is down must come back to the newest model, not to the one it missed.
         let outdated = async {
-            envoy.wait_for(|envoy| envoy.pid.is_none()).await.ok();
             models.changed().await.ok();
+            models.mark_changed();
+            envoy.wait_for(|envoy| envoy.pid.is_none()).await.ok();
         };
         tokio::select! {
             () = publisher.publish(&desired) => {}
@@ -73,7 +75,7 @@ fn replace<T: PartialEq>(channel: &watch::Sender<T>, value: T) {
 }
 
 fn is_listener(source: &Source) -> bool {
-    source.kind == Kind::CloudflareTunnel
+    matches!(source.kind, Kind::CloudflareTunnel | Kind::Gateway)
 }
 
 impl Publisher<'_> {
@@ -126,7 +128,11 @@ impl Publisher<'_> {
     async fn attempt(&mut self, desired: &Arc<Model>, held: &BTreeSet<Source>) -> Result<(), String> {
         let model = self.compose(desired, held);
         self.last_pushed = Arc::new(Config::build(&model, &self.last_pushed, &self.ca_bundle));
-        self.server.push(self.last_pushed.clone()).await?;
+        if model.standby {
+            self.server.withdraw();
+        } else {
+            self.server.push(self.last_pushed.clone()).await?;
+        }
         self.accepted = model;
         Ok(())
     }

@@ -7,11 +7,14 @@ use envoy_types::pb::envoy::config::core::v3::{self as core, api_config_source::
 use envoy_types::pb::envoy::config::metrics::v3::{StatsConfig, StatsMatcher, stats_matcher};
 use envoy_types::pb::envoy::config::overload::v3::{OverloadManager, ResourceMonitor, resource_monitor};
 use envoy_types::pb::envoy::extensions::resource_monitors::downstream_connections::v3::DownstreamConnectionsConfig;
+use envoy_types::pb::envoy::r#type::matcher::v3::{ListStringMatcher, StringMatcher, string_matcher::MatchPattern};
 use envoy_types::pb::google::protobuf::{Struct, Value, value::Kind};
 use envoy_types::util::pack_any;
 use prost::Message;
 use std::path::Path;
 
+/// The statistic that counts requests in flight, on all listeners.
+pub const ACTIVE_REQUESTS: &str = "http.http.downstream_rq_active";
 const XDS_CLUSTER: &str = "xds";
 /// Envoy's default of 100 refuses everyday patterns.
 const MAX_REGEX_PROGRAM: f64 = 4096.0;
@@ -65,9 +68,16 @@ pub fn encode(xds_socket: &Path, admin_socket: &Path) -> Vec<u8> {
         layered_runtime: Some(bootstrap::LayeredRuntime { layers: vec![layer] }),
         // With no limit stated, Envoy warns at every start.
         overload_manager: Some(OverloadManager { resource_monitors: vec![monitor], ..Default::default() }),
-        // Statistics are most of what a cluster costs, and nothing reads them.
+        // Statistics are most of what a cluster costs, and only one is read.
         stats_config: Some(StatsConfig {
-            stats_matcher: Some(StatsMatcher { stats_matcher: Some(stats_matcher::StatsMatcher::RejectAll(true)) }),
+            stats_matcher: Some(StatsMatcher {
+                stats_matcher: Some(stats_matcher::StatsMatcher::InclusionList(ListStringMatcher {
+                    patterns: vec![StringMatcher {
+                        match_pattern: Some(MatchPattern::Exact(ACTIVE_REQUESTS.into())),
+                        ..Default::default()
+                    }],
+                })),
+            }),
             ..Default::default()
         }),
         // The supervisor's probe sees only the main thread. This catches a stuck worker.

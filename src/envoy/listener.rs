@@ -34,7 +34,7 @@ pub fn build(name: &str, origin: &Origin) -> Listener {
         // Every request counts as external, so Envoy's control headers are dropped. One trusted hop keeps the
         // X-Forwarded-Proto that Cloudflare set.
         use_remote_address: flag(true),
-        xff_num_trusted_hops: 1,
+        xff_num_trusted_hops: origin.is_fed_by_cloudflared().into(),
         skip_xff_append: true,
         server_header_transformation: manager::ServerHeaderTransformation::PassThrough.into(),
         ..Default::default()
@@ -44,6 +44,7 @@ pub fn build(name: &str, origin: &Origin) -> Listener {
         name: name.into(),
         address: match origin {
             Origin::Loopback(port) => socket_address((Ipv4Addr::LOCALHOST, *port).into()),
+            Origin::Pod(port) => socket_address((Ipv4Addr::UNSPECIFIED, *port).into()),
             Origin::Socket(path) => private_socket(path),
         },
         filter_chains: vec![FilterChain { filters: vec![filter], ..Default::default() }],

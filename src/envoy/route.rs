@@ -8,12 +8,8 @@ use envoy_types::pb::envoy::config::route::v3::{self as route, route_match::Path
 use envoy_types::pb::envoy::r#type::matcher::v3::{RegexMatcher, StringMatcher, string_matcher::MatchPattern};
 use std::collections::BTreeMap;
 
-/// Cloudflare appends to what a visitor sends in these, or passes it on, so they are written afresh.
-const FORWARDED: [(&str, &str); 3] = [
-    ("x-forwarded-for", "%REQ(cf-connecting-ip)%"),
-    ("x-real-ip", "%REQ(cf-connecting-ip)%"),
-    ("x-forwarded-host", "%REQ(:authority)%"),
-];
+const VISITOR: &str = "%REQ(cf-connecting-ip)%";
+const PEER: &str = "%DOWNSTREAM_DIRECT_REMOTE_ADDRESS_WITHOUT_PORT%";
 const UNTRUSTED: [&str; 3] = ["forwarded", "x-forwarded-port", "x-envoy-external-address"];
 
 pub fn configuration(name: &str, listener: &Listener) -> route::RouteConfiguration {
@@ -27,14 +23,20 @@ pub fn configuration(name: &str, listener: &Listener) -> route::RouteConfigurati
             .collect();
         route::VirtualHost { name: host.to_string(), domains: vec![host.to_string()], routes, ..Default::default() }
     };
+    // Cloudflare appends to what a visitor sends in these, or passes it on, so they are written afresh.
+    let address = if listener.origin.is_fed_by_cloudflared() { VISITOR } else { PEER };
+    let mut forwarded =
+        vec![("x-forwarded-for", address), ("x-real-ip", address), ("x-forwarded-host", "%REQ(:authority)%")];
+    forwarded.extend((address == PEER).then_some(("cf-connecting-ip", PEER)));
     route::RouteConfiguration {
         name: name.into(),
         virtual_hosts: hosts.into_iter().map(virtual_host).collect(),
         ignore_port_in_host_matching: true,
-        request_headers_to_remove: FORWARDED.iter().map(|(name, _)| *name).chain(UNTRUSTED).map(String::from).collect(),
-        request_headers_to_add: FORWARDED
+        request_headers_to_remove: forwarded.iter().map(|(name, _)| *name).chain(UNTRUSTED).map(String::from).collect(),
+        request_headers_to_add: forwarded
+            .into_iter()
             .map(|(name, format)| action::header(name, format.into(), HeaderAppendAction::OverwriteIfExistsOrAdd))
-            .into(),
+            .collect(),
         most_specific_header_mutations_wins: true,
         ..Default::default()
     }

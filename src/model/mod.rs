@@ -19,7 +19,8 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use upstream::ServicePort;
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Hash, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Model {
     /// One for each tunnel that feeds Envoy, under the tunnel's `namespace/name`.
     pub listeners: BTreeMap<String, Listener>,
@@ -28,6 +29,8 @@ pub struct Model {
     pub connectors: BTreeMap<String, Connector>,
     /// The connector without which the pod is not ready.
     pub required_connector: Option<String>,
+    /// There is nothing to serve here, so not even Envoy runs.
+    pub standby: bool,
 }
 
 impl Model {
@@ -40,7 +43,7 @@ impl Model {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Hash, Serialize, Deserialize)]
 pub struct Listener {
     pub source: Source,
     pub origin: Origin,
@@ -55,20 +58,26 @@ pub struct Listener {
 pub enum Origin {
     Loopback(u16),
     Socket(PathBuf),
+    /// A proxy pod's own address. cloudflared does not feed it, so its clients' headers are not believed.
+    Pod(u16),
 }
 
 impl Origin {
+    pub fn is_fed_by_cloudflared(&self) -> bool {
+        !matches!(self, Self::Pod(_))
+    }
+
     /// As the `service` of a tunnel rule.
     pub fn service(&self) -> String {
         match self {
-            Self::Loopback(port) => format!("http://127.0.0.1:{port}"),
+            Self::Loopback(port) | Self::Pod(port) => format!("http://127.0.0.1:{port}"),
             Self::Socket(path) => format!("unix:{}", path.display()),
         }
     }
 }
 
 /// One cloudflared.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Hash, Serialize, Deserialize)]
 pub struct Connector {
     pub token: Secret,
     pub rules: rules::Rules,

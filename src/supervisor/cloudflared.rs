@@ -53,6 +53,8 @@ impl Protocol {
 pub struct Cloudflared {
     pub child: Child,
     pub connected: bool,
+    /// How Cloudflare knows this connector.
+    pub id: Option<String>,
     spec: Connector,
     metrics: SocketAddr,
     answered: Option<Instant>,
@@ -84,6 +86,7 @@ impl Cloudflared {
         Ok(Self {
             child,
             connected: false,
+            id: None,
             spec: spec.clone(),
             metrics,
             answered: None,
@@ -103,6 +106,9 @@ impl Cloudflared {
     /// Updates `connected`. Returns how the process ended, if it has died or hung.
     pub async fn probe(&mut self) -> Option<String> {
         if let Ok(reply) = health::get(TcpStream::connect(self.metrics), "/ready", PROBE_TIMEOUT).await {
+            self.id = serde_json::from_slice::<serde_json::Value>(reply.body())
+                .ok()
+                .and_then(|ready| Some(ready["connectorId"].as_str()?.into()));
             (self.connected, self.answered) = (reply.status().is_success(), Some(Instant::now()));
         }
         if self.connected {

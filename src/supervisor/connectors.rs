@@ -21,6 +21,8 @@ pub struct Connectors {
     pub wanted: watch::Receiver<Wanted>,
     pub envoy: watch::Receiver<envoy::State>,
     pub states: watch::Sender<States>,
+    /// That of the connector that was last seen connected.
+    pub last_id: watch::Sender<Option<String>>,
     pub stop: CancellationToken,
 }
 
@@ -102,7 +104,9 @@ impl Connectors {
             for process in running.extract_if(.., |process| !process.fits(&spec) && (relieved || !process.connected)) {
                 draining.spawn(process.drain(self.settings.drain_timeout));
             }
-            self.report(&tunnel, Some(running.iter().any(|process| process.connected)));
+            let connected = running.iter().find(|process| process.connected);
+            connected.into_iter().for_each(|process| drop(self.last_id.send_replace(process.id.clone())));
+            self.report(&tunnel, Some(connected.is_some()));
 
             let newest = running.last();
             let interval = newest

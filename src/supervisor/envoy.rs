@@ -2,15 +2,20 @@
 
 use super::process::{Child, clean_command};
 use super::{PROBE_TIMEOUT, RESTARTS, SILENCE, STABLE, Settings, output::Label, probe_interval};
+use crate::envoy::bootstrap::ACTIVE_REQUESTS;
 use crate::telemetry::{health, logs::OnChange, metrics};
+use http::Method;
 use std::io;
 use std::path::PathBuf;
+use std::time::Duration;
 use tokio::net::UnixStream;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
 pub const XDS_SOCKET: &str = "xds.sock";
+/// Requests that the edge sent before it heard cloudflared's goodbye have arrived by then.
+const LAST_REQUESTS: Duration = Duration::from_secs(2);
 const LOG_FORMAT: &str = r#"{"level":"%l","component":"%n","message":"%j"}"#;
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -20,22 +25,38 @@ pub struct State {
     pub serving: bool,
 }
 
-pub async fn supervise(settings: &Settings, state: &watch::Sender<State>, stop: &CancellationToken) {
+/// What Envoy's life depends on.
+pub struct Signals<'a> {
+    /// Whether there is anything to serve.
+    pub needed: watch::Receiver<bool>,
+    pub stop: &'a CancellationToken,
+    /// This pod's connectors have finished.
+    pub drained: &'a CancellationToken,
+}
+
+pub async fn supervise(
+    settings: &Settings,
+    state: &watch::Sender<State>,
+    Signals { mut needed, stop, drained }: Signals<'_>,
+) {
     let (mut restarts, mut log) = (RESTARTS, OnChange::default());
-    while !stop.is_cancelled() {
+    while drained.run_until_cancelled(needed.wait_for(|needed| *needed)).await.is_some() && !drained.is_cancelled() {
         match start(settings) {
             Err(error) => log
                 .warn(format!("cannot start {}: {error}; install Envoy or set --envoy-path", settings.envoy.display())),
             Ok(child) => {
                 state.send_replace(State { pid: Some(child.pid.as_raw()), serving: false });
                 let ending = tokio::select! {
-                    // Its requests have all finished by now, and it keeps nothing.
-                    () = stop.cancelled() => return child.kill().await,
+                    () = wind_down(settings, stop, drained) => return child.kill().await,
+                    _ = needed.wait_for(|needed| !*needed) => String::new(),
                     ending = child.ended() => ending,
                     () = until_hung(settings, &child, state) => "stopped answering, and is killed".into(),
                 };
                 state.send_replace(State::default());
                 child.kill().await;
+                if !*needed.borrow() {
+                    continue;
+                }
                 metrics::child_restart("envoy");
                 tracing::warn!("Envoy {ending}; starting it again");
                 if child.started.elapsed() > STABLE {
@@ -43,7 +64,32 @@ pub async fn supervise(settings: &Settings, state: &watch::Sender<State>, stop: 
                 }
             }
         }
-        stop.run_until_cancelled(sleep(restarts.next_wait())).await;
+        drained.run_until_cancelled(sleep(restarts.next_wait())).await;
+    }
+}
+
+/// During an upgrade the next pod listens on the same ports, and the kernel gives us some of its cloudflared's
+/// connections. So Envoy stops accepting soon after our own cloudflared has left, and finishes what it has.
+async fn wind_down(settings: &Settings, stop: &CancellationToken, drained: &CancellationToken) {
+    stop.cancelled().await;
+    let deadline = Instant::now() + settings.drain_timeout;
+    let admin = async |method, path: &str| {
+        health::ask(UnixStream::connect(admin_socket(settings)), method, path, PROBE_TIMEOUT).await.ok()
+    };
+    // From here on, each response closes its connection.
+    admin(Method::POST, "/healthcheck/fail").await;
+    drained.run_until_cancelled(sleep(LAST_REQUESTS)).await;
+    admin(Method::POST, "/drain_listeners").await;
+    drained.cancelled().await;
+    let mut idle_looks = 0;
+    while idle_looks < 3 && Instant::now() < deadline {
+        let stats = admin(Method::GET, "/stats")
+            .await
+            .map(|reply| String::from_utf8_lossy(reply.body()).into_owned())
+            .unwrap_or_default();
+        let is_busy = stats.lines().any(|line| line.strip_prefix(ACTIVE_REQUESTS).is_some_and(|count| count != ": 0"));
+        idle_looks = if is_busy { 0 } else { idle_looks + 1 };
+        sleep(Duration::from_millis(50)).await;
     }
 }
 

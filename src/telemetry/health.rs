@@ -45,14 +45,7 @@ impl Health {
         {
             bail!("{} and --origin-ports: another edgepod install on this node has them", taken());
         }
-        let listen = || {
-            let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-            socket.set_reuseaddr(true)?;
-            socket.set_reuseport(true)?;
-            socket.bind(address)?;
-            socket.listen(64)
-        };
-        listen().with_context(taken)
+        listen_shared(address).with_context(taken)
     }
 
     pub async fn serve(self, tcp: TcpListener, unix: UnixListener) {
@@ -100,9 +93,30 @@ impl Health {
     }
 }
 
-/// One GET over a connection of its own, to a child or to edgepod itself.
+/// A port that this install's next pod can open too.
+pub fn listen_shared(address: SocketAddr) -> std::io::Result<TcpListener> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    socket.set_reuseaddr(true)?;
+    socket.set_reuseport(true)?;
+    socket.bind(address)?;
+    socket.listen(128)
+}
+
 pub async fn get<S>(
     connect: impl Future<Output = std::io::Result<S>>,
+    path: &str,
+    limit: Duration,
+) -> anyhow::Result<Response<Bytes>>
+where
+    S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
+{
+    ask(connect, http::Method::GET, path, limit).await
+}
+
+/// One request over a connection of its own, to a child or to edgepod itself.
+pub async fn ask<S>(
+    connect: impl Future<Output = std::io::Result<S>>,
+    method: http::Method,
     path: &str,
     limit: Duration,
 ) -> anyhow::Result<Response<Bytes>>
@@ -112,7 +126,8 @@ where
     let exchange = async {
         let (mut sender, connection) = client::conn::http1::handshake(TokioIo::new(connect.await?)).await?;
         tokio::spawn(connection);
-        let request = Request::get(path).header(header::HOST, "localhost").body(Empty::<Bytes>::new())?;
+        let request =
+            Request::builder().method(method).uri(path).header(header::HOST, "localhost").body(Empty::<Bytes>::new())?;
         let (head, body) = sender.send_request(request).await?.into_parts();
         let body = Limited::new(body, MAX_BODY_BYTES).collect().await.map_err(anyhow::Error::from_boxed)?;
         Ok(Response::from_parts(head, body.to_bytes()))

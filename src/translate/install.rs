@@ -12,7 +12,7 @@ pub(super) fn translate(pass: &mut Pass) {
     let (snapshot, settings) = (pass.snapshot, pass.settings);
     let install = settings.own(names::INSTALL);
     if !snapshot.installs.contains_key(&install) {
-        pass.out.writes.push(Write::create(&install.of(Kind::EdgePod), &EdgePodSpec {}));
+        pass.out.writes.push(Write::create(&install.of(Kind::EdgePod), &EdgePodSpec::default()));
     }
     gateway_class(pass);
 

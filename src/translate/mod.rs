@@ -71,6 +71,7 @@ pub fn translate(snapshot: &Snapshot, settings: &Settings) -> Translation {
         backends: backends::Backends::new(snapshot, settings),
         sites: Vec::new(),
         feeding: BTreeSet::new(),
+        configs: BTreeMap::new(),
         wanted_children: BTreeSet::new(),
         undecided_hosts: BTreeSet::new(),
         out: Translation::default(),
@@ -98,6 +99,8 @@ struct Pass<'a> {
     sites: Vec<sites::Site>,
     /// Tunnels that lead to Envoy.
     feeding: BTreeSet<Key>,
+    /// The CloudflareGatewayConfig of each tunnel that has one.
+    configs: BTreeMap<Key, Key>,
     /// Generated objects that stay. The others are deleted.
     wanted_children: BTreeSet<Source>,
     /// Hosts of objects whose class is missing or broken. Their records are neither made nor removed, so that

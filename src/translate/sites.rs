@@ -42,12 +42,15 @@ pub struct Served {
     pub reserved: BTreeSet<Host>,
     /// Who has each host: see [`Site::front`].
     pub fronts: BTreeMap<Host, String>,
+    /// The routes and reserved hosts of each port of each Gateway, for proxy pods. Empty unless there are any.
+    pub by_gateway_port: BTreeMap<(Key, i32), (Vec<Route>, BTreeSet<Host>)>,
     /// The claims that won, oldest first.
     pub claims: Vec<Claim>,
 }
 
 pub fn merge(pass: &mut Pass) -> BTreeMap<Key, Served> {
     let sites = std::mem::take(&mut pass.sites);
+    let handoff = pass.snapshot.handoff(&pass.settings.namespace);
     let holders = holders(pass.snapshot, &sites);
     let fronts: Vec<_> = sites.iter().map(Site::front).collect();
     let mut served: BTreeMap<Key, Served> = BTreeMap::new();
@@ -56,15 +59,25 @@ pub fn merge(pass: &mut Pass) -> BTreeMap<Key, Served> {
         let served = served.entry(site.tunnel.clone()).or_default();
         let mut by_host: BTreeMap<&Host, Vec<&Claim>> = BTreeMap::new();
         site.claims.iter().for_each(|claim| by_host.entry(&claim.host).or_default().push(claim));
-        for host in by_host.keys().filter(|host| holder(host).0 == index) {
-            served.fronts.insert((*host).clone(), fronts[index].clone());
-            let before = served.routes.len();
+        let mut own_port = site
+            .gateway
+            .clone()
+            .filter(|_| handoff.stage(&site.tunnel).is_some())
+            .map(|port| served.by_gateway_port.entry(port).or_default());
+        for host in by_host.keys().copied() {
             // Envoy picks one virtual host and stays in it, so each gets a copy of the wider hosts' rules.
-            let patterns = std::iter::once((*host).clone()).chain(host.wider());
+            let patterns = std::iter::once(host.clone()).chain(host.wider());
             let claims = patterns.flat_map(|pattern| by_host.get(&pattern).into_iter().flatten());
-            served.routes.extend(claims.flat_map(|claim| routes(claim, host)));
-            if served.routes.len() == before {
-                served.reserved.insert((*host).clone());
+            let own: Vec<_> = claims.flat_map(|claim| routes(claim, host)).collect();
+            let reserved = own.is_empty().then(|| host.clone());
+            if let Some((port_routes, port_reserved)) = &mut own_port {
+                port_routes.extend(own.iter().cloned());
+                port_reserved.extend(reserved.clone());
+            }
+            if holder(host).0 == index {
+                served.fronts.insert(host.clone(), fronts[index].clone());
+                served.routes.extend(own);
+                served.reserved.extend(reserved);
             }
         }
         for claim in site.claims {

@@ -1,6 +1,11 @@
 //! Everything that a translation may know.
 
-use crate::api::{cloudflared::Cloudflared, dns_record::DnsRecord, edge_pod::EdgePod, tunnel::CloudflareTunnel};
+use crate::api::{
+    cloudflared::Cloudflared,
+    dns_record::DnsRecord,
+    edge_pod::{EdgePod, Handoff},
+    tunnel::CloudflareTunnel,
+};
 use crate::api::{gateway, gateway_config::CloudflareGatewayConfig};
 use crate::model::{Key, Kind, Source, Verdicts, dns::Zone};
 use k8s_openapi::api::apps::v1::{DaemonSet, Deployment};
@@ -44,6 +49,8 @@ pub struct Snapshot {
     pub role_bindings: Store<RoleBinding>,
     /// Objects whose newest version cannot be read, with their UIDs.
     pub unreadable: BTreeMap<Source, Option<String>>,
+    /// The chart's Deployment.
+    pub edge_deployments: Store<Deployment>,
     pub gateway_api_installed: bool,
     pub lookups: Arc<Lookups>,
     /// `None` until Cloudflare has answered.
@@ -52,6 +59,11 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
+    pub fn handoff(&self, namespace: &str) -> Handoff {
+        let install = self.installs.get(&Key::new(namespace, crate::api::names::INSTALL));
+        install.and_then(|install| install.status.as_ref()?.handoff.clone()).unwrap_or_default()
+    }
+
     pub fn uid(&self, source: &Source) -> Option<&str> {
         self.metadata(source).map(|metadata| &metadata.uid).or(self.unreadable.get(source))?.as_deref()
     }

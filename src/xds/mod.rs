@@ -38,11 +38,17 @@ pub struct Server {
 impl Server {
     /// Returns once Envoy serves all of `config`, or has refused a part.
     pub async fn push(&self, config: Arc<Config>) -> Result<(), String> {
-        let number = self.latest.borrow().as_ref().map_or(1, |push| push.number + 1);
+        let number = self.latest.borrow().as_ref().map_or(self.answer.borrow().0, |push| push.number) + 1;
         self.latest.send_replace(Some(Push { number, config }));
         let mut answers = self.answer.subscribe();
         let answer = answers.wait_for(|(answered, _)| *answered == number).await.map_err(|error| error.to_string())?;
         answer.1.clone().map_or(Ok(()), Err)
+    }
+
+    /// The next Envoy waits for the next push.
+    pub fn withdraw(&self) {
+        self.latest.send_replace(None);
+        self.answer.send_modify(|(_, complaint)| *complaint = None);
     }
 
     /// Returns when a new Envoy refuses what the last one took.

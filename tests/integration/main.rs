@@ -8,6 +8,7 @@ mod commands;
 mod dns;
 mod dns_safety;
 mod gateway;
+mod handoff;
 mod ingress;
 mod ingress_tunnels;
 mod outages;

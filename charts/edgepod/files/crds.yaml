@@ -217,8 +217,14 @@ spec:
           spec:
             description: Which tunnel the Gateways of a class use.
             properties:
+              dedicated:
+                description: >-
+                  Gives these Gateways' tunnels proxy Deployments, even while the others stay in
+                  the edge pod.
+                nullable: true
+                type: boolean
               envoy:
-                description: Shapes proxy pods. The edge pod has none, and reports this field as not applied.
+                description: Shapes the proxy pods, once there are any.
                 nullable: true
                 properties:
                   image:
@@ -1942,6 +1948,12 @@ spec:
     - jsonPath: .status.ownerId
       name: Owner
       type: string
+    - jsonPath: .status.handoff.phase
+      name: Phase
+      type: string
+    - jsonPath: .status.handoff.waitingFor
+      name: Waiting for
+      type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
@@ -1951,7 +1963,16 @@ spec:
         description: The state of an edgepod install as a whole.
         properties:
           spec:
-            description: edgepod makes this object and reports on it. It has no settings.
+            description: edgepod makes this object and reports on it.
+            properties:
+              handoff:
+                description: Overrides the install's hand-off policy. `edgepod handoff` sets it.
+                enum:
+                - Never
+                - Auto
+                - null
+                nullable: true
+                type: string
             type: object
           status:
             nullable: true
@@ -1982,6 +2003,63 @@ spec:
                       type: string
                   type: object
                 type: array
+              handoff:
+                nullable: true
+                properties:
+                  fallBacks:
+                    default: 0
+                    description: Recent fall-backs. Each doubles the time for which the network must be healthy.
+                    format: int32
+                    type: integer
+                  fellBackAt:
+                    default: 0
+                    description: When the last one began, in Unix seconds.
+                    format: int64
+                    type: integer
+                  observedGeneration:
+                    default: 0
+                    description: The generation whose `spec.handoff` this follows.
+                    format: int64
+                    type: integer
+                  phase:
+                    default: Edge
+                    enum:
+                    - Edge
+                    - WaitingForNetwork
+                    - Proving
+                    - Draining
+                    - HandedOff
+                    - Returning
+                    - FallingBack
+                    - FallenBack
+                    type: string
+                  tunnels:
+                    default: []
+                    description: The tunnels that have proxies. The edge pod alone serves the others.
+                    items:
+                      properties:
+                        name:
+                          type: string
+                        namespace:
+                          type: string
+                        stage:
+                          description: The edge pod serves a tunnel in every stage but `Proxy`.
+                          enum:
+                          - Proving
+                          - Proxy
+                          - Returning
+                          - FallingBack
+                          type: string
+                      required:
+                      - name
+                      - namespace
+                      - stage
+                      type: object
+                    type: array
+                  waitingFor:
+                    default: ""
+                    type: string
+                type: object
               observedGeneration:
                 format: int64
                 nullable: true

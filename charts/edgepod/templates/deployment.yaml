@@ -15,6 +15,11 @@
   "EDGEPOD_GATEWAY_CLASS_NAME" .Values.gatewayClass.name
   "EDGEPOD_GATEWAY_CLASS_PARAMETERS" (list $parameters.namespace $parameters.name | compact | join "/")
   "EDGEPOD_HEALTH_ADDRESS" (printf "%s:%v" .Values.healthHost .Values.ports.health)
+  "EDGEPOD_CONTROL_ADDRESS" (printf "0.0.0.0:%v" .Values.ports.control)
+  "EDGEPOD_HANDOFF" .Values.handoff.policy
+  "EDGEPOD_STANDBY" .Values.handoff.standby
+  "EDGEPOD_HANDOFF_SETTLE" (printf "%vs" .Values.handoff.settleSeconds)
+  "EDGEPOD_CONTROLLER_REPLICAS" .Values.handoff.controllerReplicas
   "EDGEPOD_ORIGIN_PORTS" .Values.ports.origins
   "EDGEPOD_ORIGIN_SOCKETS" .Values.originSockets
   "EDGEPOD_DRAIN_TIMEOUT" (printf "%vs" .Values.drainTimeoutSeconds)
@@ -30,10 +35,15 @@ metadata:
   labels:
     {{- include "edgepod.labels" . | nindent 4 }}
 spec:
-  replicas: 1
-  # Two controllers must not write at once.
+  {{- /* With no standby the controller scales this Deployment, which must not count as drift. */}}
+  {{- if .Values.handoff.standby }}
+  replicas: {{ .Values.replicas }}
+  {{- else if gt (int .Values.replicas) 1 }}
+  {{- fail "replicas above 1 needs handoff.standby" }}
+  {{- end }}
+  # The new pod connects before the old one leaves, also on one node, where they share their ports.
   strategy:
-    type: Recreate
+    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
   selector:
     matchLabels:
       {{- include "edgepod.selector" . | nindent 6 }}
@@ -41,6 +51,7 @@ spec:
     metadata:
       labels:
         {{- merge (include "edgepod.selector" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
+        cloudflare.unmango.dev/control: "true"
       {{- with .Values.podAnnotations }}
       annotations:
         {{- toYaml . | nindent 8 }}
@@ -58,6 +69,15 @@ spec:
       {{- dict $field . | toYaml | nindent 6 }}
       {{- end }}
       {{- end }}
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: DoNotSchedule
+          nodeTaintsPolicy: Honor
+          matchLabelKeys: [pod-template-hash]
+          labelSelector:
+            matchLabels:
+              {{- include "edgepod.selector" . | nindent 14 }}
       securityContext:
         runAsNonRoot: true
         runAsUser: 65532
@@ -71,9 +91,11 @@ spec:
           args: [run]
           env:
             - name: EDGEPOD_NAMESPACE
-              valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
+              valueFrom: {fieldRef: {apiVersion: v1, fieldPath: metadata.namespace}}
+            - name: EDGEPOD_POD_NAME
+              valueFrom: {fieldRef: {apiVersion: v1, fieldPath: metadata.name}}
             - name: EDGEPOD_NODE_IP
-              valueFrom: {fieldRef: {fieldPath: status.hostIP}}
+              valueFrom: {fieldRef: {apiVersion: v1, fieldPath: status.hostIP}}
             {{- range $name, $value := $settings }}
             {{- if ne (toString $value) "" }}
             - {name: {{ $name }}, value: {{ $value | quote }}}

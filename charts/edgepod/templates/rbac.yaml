@@ -71,6 +71,17 @@ rules:
   - apiGroups: [rbac.authorization.k8s.io]
     resources: [rolebindings]
     verbs: [list, watch]
+  # For a hand-off: to know proxies by their tokens, to name what blocks them, and to have this role own them.
+  - apiGroups: [authentication.k8s.io]
+    resources: [tokenreviews]
+    verbs: [create]
+  - apiGroups: [networking.k8s.io]
+    resources: [networkpolicies]
+    verbs: [list]
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [clusterroles]
+    resourceNames: [edgepod]
+    verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -98,6 +109,12 @@ rules:
   - apiGroups: [apps]
     resources: [deployments, daemonsets]
     verbs: [get, create, patch, delete]
+  - apiGroups: [""]
+    resources: [serviceaccounts, services]
+    verbs: [create, patch, delete]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [create, patch, delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -110,6 +127,9 @@ rules:
   - apiGroups: [""]
     resources: [secrets]
     verbs: [list, watch]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get, create, update]
 {{- range $name, $role := dict "edgepod" (list "Role" "edgepod") "edgepod-own-namespace" (list "ClusterRole" "edgepod-tenant") }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -83,6 +83,14 @@ pub async fn token(client: &Client, account: &str, id: &str) -> Result<Secret, E
     client.call(TunnelCalls { account, id }.token()).await
 }
 
+pub async fn drop_connector(client: &Client, tunnel: &TunnelMemory, connector: &str) -> Result<(), Error> {
+    // With no connector named, Cloudflare would drop them all.
+    let (Some(account), Some(id), false) = (&tunnel.account_tag, &tunnel.id, connector.is_empty()) else {
+        return Ok(());
+    };
+    found(client.call::<IgnoredAny>(TunnelCalls { account, id }.drop_connector(connector)).await).map(drop)
+}
+
 fn secret_in(token: &Secret) -> Option<Vec<u8>> {
     let fields: serde_json::Value = serde_json::from_slice(&BASE64_STANDARD.decode(token.expose()).ok()?).ok()?;
     BASE64_STANDARD.decode(fields["s"].as_str()?).ok()

@@ -109,7 +109,7 @@ fn pod_template(object: &Cloudflared, inputs: &Inputs) -> Value {
 }
 
 /// Lays `top` over `base`: objects field by field, lists of named things by name, anything else whole.
-fn overlay(base: &mut Value, top: &Value) {
+pub fn overlay(base: &mut Value, top: &Value) {
     match (base, top) {
         (_, Value::Null) => {}
         (Value::Object(base), Value::Object(top)) => {
@@ -121,6 +121,7 @@ fn overlay(base: &mut Value, top: &Value) {
                 match base.get_mut(name) {
                     Some(ours) if !name.ends_with("Probe") && name != "env" => overlay(ours, value),
                     Some(Value::Array(ours)) => replace_by_name(ours, value),
+                    _ if value.is_null() => {}
                     _ => drop(base.insert(name.clone(), value.clone())),
                 }
             }

@@ -20,19 +20,6 @@ pub fn invalid(message: impl Into<String>) -> Fault {
 /// Our classes, each with the tunnels that its Gateways use.
 pub fn translate<'a>(pass: &mut Pass<'a>) -> BTreeMap<Key, Result<Tunnels<'a>, Fault>> {
     let snapshot = pass.snapshot;
-    for (key, config) in snapshot.gateway_configs.iter() {
-        let source = key.of(Kind::CloudflareGatewayConfig);
-        let mut ready = pass.condition(&source, READY, tunnels_of(pass, &config.spec).err().as_ref());
-        if ready.is_true() && config.spec.envoy.is_some() {
-            ready = Condition::new(READY, true, READY, "envoy has no effect while the edge pod serves these Gateways");
-        }
-        let (old, generation) = (config.status.clone().unwrap_or_default(), config.metadata.generation);
-        let new = GatewayConfigStatus {
-            observed_generation: generation,
-            conditions: succeed(&old.conditions, vec![ready], generation),
-        };
-        pass.out.writes.extend(Write::status(&source, &config.metadata, &old, &new));
-    }
     let mut classes = BTreeMap::new();
     for (key, class) in
         snapshot.gateway_classes.iter().filter(|(_, class)| class.spec.controller_name == names::GATEWAY_CONTROLLER)
@@ -56,7 +43,7 @@ fn config_of<'a>(pass: &Pass<'a>, parameters: &ParametersRef) -> Result<&'a Gate
     if parameters.group != names::GROUP || parameters.kind != Kind::CloudflareGatewayConfig.name() {
         return Err(invalid(format!("parametersRef must name a CloudflareGatewayConfig in group {}", names::GROUP)));
     }
-    let key = Key::new(parameters.namespace.as_deref().unwrap_or(&pass.settings.namespace), &parameters.name);
+    let key = key_of(pass, parameters);
     let config = pass.snapshot.gateway_configs.get(&key).map(|config| &config.spec);
     config.ok_or_else(|| {
         invalid(format!("CloudflareGatewayConfig {key} does not exist; make it, or correct parametersRef"))
@@ -74,5 +61,31 @@ fn tunnels_of<'a>(pass: &Pass, config: &'a GatewayConfigSpec) -> Result<Tunnels<
             key => Err(invalid(format!("CloudflareTunnel {key} does not exist; make it, or correct tunnelRef"))),
         },
         _ => Err(invalid("set exactly one of tunnelRef and template")),
+    }
+}
+
+/// The config that a class names, if it names one.
+pub fn config_key(pass: &Pass, class: &Key) -> Option<Key> {
+    pass.snapshot.gateway_classes.get(class)?.spec.parameters_ref.as_ref().map(|parameters| key_of(pass, parameters))
+}
+
+fn key_of(pass: &Pass, parameters: &ParametersRef) -> Key {
+    Key::new(parameters.namespace.as_deref().unwrap_or(&pass.settings.namespace), &parameters.name)
+}
+
+pub fn write_config_statuses(pass: &mut Pass) {
+    for (key, config) in pass.snapshot.gateway_configs.iter() {
+        let source = key.of(Kind::CloudflareGatewayConfig);
+        let not_applied = pass.faults_of(&source).next().cloned();
+        let conditions = vec![
+            pass.condition(&source, READY, tunnels_of(pass, &config.spec).err().as_ref()),
+            Condition::unless("FieldsApplied", not_applied.as_ref()),
+        ];
+        let (old, generation) = (config.status.clone().unwrap_or_default(), config.metadata.generation);
+        let new = GatewayConfigStatus {
+            observed_generation: generation,
+            conditions: succeed(&old.conditions, conditions, generation),
+        };
+        pass.out.writes.extend(Write::status(&source, &config.metadata, &old, &new));
     }
 }

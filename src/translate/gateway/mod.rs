@@ -45,6 +45,8 @@ pub fn translate<'a>(pass: &mut Pass<'a>) -> Decisions<'a> {
             let hostnames = gateway.spec.listeners.iter().map(|listener| listener.hostname.as_deref());
             pass.undecided_hosts.extend(hostnames.flat_map(Host::parse));
         }
+        let tunnel = state.as_ref().and_then(|state| state.tunnel.clone().ok());
+        pass.configs.extend(tunnel.zip(class::config_key(pass, &class)));
         gateways.extend(state.map(|state| (key.clone(), state)));
     }
     let mut routes = Vec::new();

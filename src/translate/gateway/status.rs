@@ -29,6 +29,7 @@ impl Pass<'_> {
 }
 
 pub fn write_statuses(pass: &mut Pass, decisions: Decisions) {
+    super::class::write_config_statuses(pass);
     for (key, gateway) in &decisions.gateways {
         write_gateway(pass, key.of(Kind::Gateway), gateway);
     }

@@ -1,13 +1,14 @@
 //! CloudflareTunnels: their rules, and the listener and connector of those that feed Envoy.
 
 mod ports;
+mod proxy;
 mod rules;
 
 use super::write::Child;
 use super::{Metadata, Pass, Settings, Snapshot, sites::Served};
 use crate::api::tunnel::{CloudflareTunnel, ConfigSource, NetworkRoute, TunnelSpec};
 use crate::api::{TemplateMetadata, names};
-use crate::model::{Connector, Fault, Key, Listener, Secret, Source, digest, rules::Rules};
+use crate::model::{Connector, Fault, Key, Kind, Listener, Secret, Source, digest, rules::Rules};
 use ipnet::IpNet;
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -29,6 +30,7 @@ pub struct TunnelPlan {
     /// Each makes the tunnel Degraded.
     pub faults: Vec<Fault>,
     pub dns: DnsTally,
+    pub proxy: proxy::ProxyShape,
     /// Cloudflareds and DnsRecords that must go before the tunnel does.
     pub dependents: usize,
 }
@@ -136,11 +138,24 @@ pub(super) fn translate(pass: &mut Pass, served: &mut BTreeMap<Key, Served>) {
         let served = served.get_mut(key).unwrap_or(&mut nothing);
         if let (Some(origin), Some(in_force)) = (origin, fallback) {
             let (routes, reserved) = (std::mem::take(&mut served.routes), std::mem::take(&mut served.reserved));
-            let source = key.of(crate::model::Kind::CloudflareTunnel);
+            let source = key.of(Kind::CloudflareTunnel);
             pass.out.model.listeners.insert(key.to_string(), Listener { source, origin, reserved, routes });
             pass.out.model.connectors.extend(
                 connector(pass, object, in_force, rules == RulesPlan::Keep, confined)
                     .map(|connector| (key.to_string(), connector)),
+            );
+        }
+        let config = pass.configs.get(key).cloned();
+        let proxy = proxy::ProxyShape::new(
+            object,
+            config.as_ref().and_then(|config| snapshot.gateway_configs.get(config)).map(|config| &config.spec),
+            served,
+        );
+        if let Some(fault) = proxy.fault().filter(|_| feeds_envoy) {
+            pass.fault(
+                &config
+                    .map_or_else(|| key.of(Kind::CloudflareTunnel), |config| config.of(Kind::CloudflareGatewayConfig)),
+                fault,
             );
         }
         let written_hosts = written.iter().flat_map(|config| &config.ingress).filter_map(|rule| rule.hostname.clone());
@@ -158,6 +173,7 @@ pub(super) fn translate(pass: &mut Pass, served: &mut BTreeMap<Key, Served>) {
             },
             faults,
             dns: DnsTally::default(),
+            proxy,
             dependents: 0,
         };
         pass.out.tunnels.insert(key.clone(), plan);

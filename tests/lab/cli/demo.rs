@@ -80,7 +80,7 @@ impl Demo {
             ("EDGEPOD_ORIGIN_PORTS", format!("{first_origin}-{}", first_origin + 199)),
         ]);
         let kubeconfig = folder.join("cluster/edgepod.kubeconfig");
-        fs::write(&kubeconfig, cluster.kubeconfig_for(&cluster.service_account_token("default/edgepod")))?;
+        fs::write(&kubeconfig, cluster.kubeconfig_for(&cluster.service_account_token("default/edgepod", &[])))?;
         let mut command = Command::new(&program);
         command.arg("run").envs(shared.clone()).env("KUBECONFIG", kubeconfig).env("EDGEPOD_LOG_FORMAT", "text");
         command.env("EDGEPOD_ENVOY_PATH", tool("envoy")).env("EDGEPOD_CLOUDFLARED_PATH", tool("cloudflared"));

@@ -1,6 +1,7 @@
 //! The lab from the command line: `make demo`, `make lab-up`, and the outside world of `make e2e`.
 
 mod demo;
+mod load;
 
 use anyhow::{Context, bail};
 use edgepod_lab::cloudflare::StandIn;
@@ -14,8 +15,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use tokio::runtime::Runtime;
 
-const USAGE: &str =
-    "usage: lab demo EDGEPOD [--once] | lab up EDGEPOD | lab down | lab stand-in FOLDER IP | lab echo ADDRESS";
+const USAGE: &str = "usage: lab demo EDGEPOD [--once] | lab up EDGEPOD | lab down | lab stand-in FOLDER IP | lab echo ADDRESS | lab load EDGE HOST COUNT";
 
 fn main() -> anyhow::Result<()> {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
@@ -38,6 +38,7 @@ fn main() -> anyhow::Result<()> {
             let _echo = Echo::start(runtime.handle(), "echo", address.parse()?, None);
             demo::Stop::listen(&runtime)?.wait(&runtime)
         }
+        ["load", edge, host, at_least] => load::run(&runtime, edge.parse()?, host, at_least.parse()?),
         _ => bail!(USAGE),
     }
 }

@@ -42,6 +42,7 @@ pub fn render_chart(namespace: &str, values: &[&str]) -> Vec<Value> {
 fn api_version(kind: &str) -> &'static str {
     match kind {
         "Ingress" | "IngressClass" => "networking.k8s.io/v1",
+        "Lease" => "coordination.k8s.io/v1",
         "EndpointSlice" => "discovery.k8s.io/v1",
         "Deployment" | "DaemonSet" => "apps/v1",
         "Role" | "RoleBinding" | "ClusterRole" | "ClusterRoleBinding" => "rbac.authorization.k8s.io/v1",
@@ -186,8 +187,8 @@ impl Cluster {
         kubeconfig(&self.authority, self.port, token)
     }
 
-    pub fn service_account_token(&self, place: &str) -> String {
-        let request = json!({"spec": {"expirationSeconds": 30 * 86_400}});
+    pub fn service_account_token(&self, place: &str, audiences: &[&str]) -> String {
+        let request = json!({"spec": {"expirationSeconds": 30 * 86_400, "audiences": audiences}});
         text(
             &self.call("POST", &format!("{}/token", url("ServiceAccount", place)), "json", &request).unwrap()["status"]
                 ["token"],

@@ -75,7 +75,7 @@ impl Lab {
     fn install(&self) {
         self.cluster.install_chart(NAMESPACE, &[]);
         fs::create_dir_all(SERVICE_ACCOUNT).unwrap();
-        let token = self.cluster.service_account_token(&format!("{NAMESPACE}/edgepod"));
+        let token = self.cluster.service_account_token(&format!("{NAMESPACE}/edgepod"), &[]);
         for (name, content) in
             [("token", token), ("ca.crt", self.cluster.authority.pem()), ("namespace", NAMESPACE.into())]
         {

@@ -1,0 +1,107 @@
+//! How a tunnel's proxy pods are shaped, should it have any.
+
+use crate::api::gateway_config::GatewayConfigSpec;
+use crate::api::{cloudflared::WorkloadKind, tunnel::CloudflareTunnel};
+use crate::model::{Fault, Key, Kind, Listener, Origin, digest};
+use crate::translate::cloudflared::workload::overlay;
+use crate::translate::sites::Served;
+use k8s_openapi::api::core::v1::PodTemplateSpec;
+use serde_json::{Value, json};
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+
+/// Where a proxy listens on its pod's address. Clear of privileged, origin and ephemeral ports.
+const POD_PORTS: Range<u16> = 22_000..30_000;
+/// Of the container named `cloudflared`, what would replace edgepod itself.
+const NOT_OURS: [&str; 6] = ["image", "command", "args", "livenessProbe", "readinessProbe", "startupProbe"];
+
+#[derive(Default)]
+pub struct ProxyShape {
+    /// It is to have proxies whatever the install's policy.
+    pub dedicated: bool,
+    pub replicas: Option<i32>,
+    pub service_type: Option<String>,
+    /// Laid over the pod template.
+    pub template: Value,
+    /// Each Gateway's ports, and the pod's port behind each.
+    pub gateways: BTreeMap<Key, Vec<(i32, u16)>>,
+    pub listeners: BTreeMap<String, Listener>,
+    /// Fields that cannot apply.
+    pub ignored: Vec<&'static str>,
+}
+
+impl ProxyShape {
+    pub(super) fn new(tunnel: &CloudflareTunnel, config: Option<&GatewayConfigSpec>, served: &mut Served) -> Self {
+        let envoy = config.and_then(|config| config.envoy.clone()).unwrap_or_default();
+        let cloudflared = tunnel.spec.cloudflared.as_ref().and_then(|it| it.template.clone()).unwrap_or_default().spec;
+        let mut shape = Self {
+            dedicated: config.is_some_and(|config| config.dedicated == Some(true)),
+            replicas: envoy.replicas.or(cloudflared.replicas),
+            service_type: envoy.service_type,
+            template: json!({}),
+            ..Self::default()
+        };
+        let inapplicable = [
+            ("envoy.image", envoy.image.is_some()),
+            ("cloudflared's version", cloudflared.version.is_some()),
+            ("cloudflared's kind: DaemonSet", cloudflared.kind == Some(WorkloadKind::DaemonSet)),
+            ("cloudflared's config", cloudflared.config.is_some()),
+        ];
+        shape.ignored.extend(inapplicable.into_iter().filter(|(_, given)| *given).map(|(name, _)| name));
+        match cloudflared.template {
+            Some(template) if serde_json::from_value::<PodTemplateSpec>(template.clone()).is_ok() => {
+                shape.take_template(template)
+            }
+            Some(_) => shape.ignored.push("cloudflared's template, which is not a pod template"),
+            None => {}
+        }
+        if let Some(resources) = envoy.resources {
+            overlay(
+                &mut shape.template,
+                &json!({"spec": {"containers": [{"name": "edgepod", "resources": resources}]}}),
+            );
+        }
+        shape.listen_for_gateways(served);
+        shape
+    }
+
+    /// One container runs cloudflared and Envoy, so the user's `cloudflared` container stands for it.
+    fn take_template(&mut self, mut template: Value) {
+        let containers = template.pointer_mut("/spec/containers").and_then(Value::as_array_mut).into_iter().flatten();
+        for container in
+            containers.filter(|container| container["name"] == "cloudflared").filter_map(Value::as_object_mut)
+        {
+            container.insert("name".into(), "edgepod".into());
+            self.ignored.extend(NOT_OURS.into_iter().filter(|field| container.remove(*field).is_some()));
+        }
+        self.template = template;
+    }
+
+    fn listen_for_gateways(&mut self, served: &mut Served) {
+        let mut taken = BTreeSet::new();
+        for ((gateway, port), (mut routes, reserved)) in std::mem::take(&mut served.by_gateway_port) {
+            // From a digest, so that one Gateway's coming or going seldom moves another's port.
+            let start =
+                usize::from_str_radix(&digest(&[&gateway.to_string(), &port.to_string()], 6), 16).unwrap_or_default();
+            let Some(target) =
+                POD_PORTS.cycle().skip(start % POD_PORTS.len()).take(POD_PORTS.len()).find(|port| taken.insert(*port))
+            else {
+                return;
+            };
+            routes.sort_by(|a, b| a.rule.source.cmp(&b.rule.source));
+            self.listeners.insert(
+                format!("{gateway}:{port}"),
+                Listener { source: gateway.of(Kind::Gateway), origin: Origin::Pod(target), reserved, routes },
+            );
+            self.gateways.entry(gateway).or_default().push((port, target));
+        }
+    }
+
+    pub(super) fn fault(&self) -> Option<Fault> {
+        let message = format!(
+            "these cannot apply to a proxy pod, which runs edgepod's own image: {}; remove them",
+            self.ignored.join(", ")
+        );
+        (!self.ignored.is_empty()).then(|| Fault::new("FieldNotApplied", message))
+    }
+}

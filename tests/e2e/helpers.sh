@@ -1,0 +1,68 @@
+# shellcheck shell=bash
+# shellcheck disable=SC2034 # the parts that source this use its variables
+# What the parts of the end-to-end run share.
+ip=192.0.2.10
+token="lab-token-with-every-permission-0123456789"
+work=$NODE_STATE/e2e
+image=localhost/edgepod:$(sed -n 's/^appVersion: //p' charts/edgepod/Chart.yaml)
+passed=${passed:-0}
+node=tests/lab/node
+lab=${lab:?}
+mkdir -p "$work"
+
+pass() { echo "ok ($SECONDS s): $1" && passed=$((passed + 1)); }
+
+fail() {
+  echo "FAILED: $1" >&2
+  kubectl get pods,edgepods,cloudflaretunnels,cloudflareds,dnsrecords -A -o wide >&2 || true
+  kubectl get events -A --field-selector type=Warning >&2 || true
+  kubectl -n edgepod-system logs -l app.kubernetes.io/name=edgepod --prefix --tail=200 | grep -v '"child"' | tail -40 >&2 || true
+  echo "e2e: $passed passed, 1 failed"
+  exit 1
+}
+
+# expect DESCRIPTION COMMAND...: passes once the command succeeds.
+expect() {
+  local description=$1 deadline=$((SECONDS + 180))
+  shift
+  until "$@" >/dev/null 2>&1; do
+    [ $SECONDS -lt $deadline ] || fail "$description"
+    sleep 0.3
+  done
+  pass "$description"
+}
+
+check() { if "${@:2}"; then pass "$1"; else fail "$1"; fi; }
+visit() { curl -sm20 -H "Host: $1" "http://$ip:8082${2:-/}"; }
+serves() { visit "$@" | grep -q '"name": "echo"'; }
+answers() { [ "$(curl -sm20 -o /dev/null -w '%{http_code}' -H "Host: $1" "http://$ip:8082/")" = "$2" ]; }
+is() { [ "$(kubectl get "${@:3}" -o "jsonpath=$2")" = "$1" ]; }
+edge_pod_is() { is "$1" "{.items[0].$2}" -n edgepod-system pods -l app.kubernetes.io/component=edge; }
+says() { kubectl -n edgepod-system logs deployment/edgepod | grep -F "$1" >/dev/null; }
+at_cloudflare() { curl -fsS -H "Authorization: Bearer $token" "http://$ip:8081/client/v4/$1"; }
+zone() { at_cloudflare 'zones?name=example.com' | grep -o '"id":"[0-9a-f]*","meta"' | cut -d'"' -f4; }
+records() { at_cloudflare "zones/$(zone)/dns_records"; }
+count_at_cloudflare() { at_cloudflare "$1" | grep -o '"total_count":[0-9]*' | cut -d: -f2; }
+own() { kubectl -n edgepod-system "$@"; }
+edgepod() { target/rootfs/usr/local/bin/edgepod "$@"; }
+# processes COMMAND: the ids of the containers' edgepods that run it.
+processes() { pgrep --full --exact "edgepod $1" || true; }
+none() { [ -z "$("$@")" ]; }
+phase_is() { is "$1" '{.status.handoff.phase}' -n edgepod-system edgepod/edgepod; }
+waits_for() { own get edgepod edgepod -o 'jsonpath={.status.handoff.waitingFor}' | grep -F "$1"; }
+upgrade() { helm upgrade edgepod charts/edgepod --namespace edgepod-system --reuse-values "$@" >/dev/null; }
+no_drift() { helm get manifest edgepod --namespace edgepod-system | kubectl diff --server-side --force-conflicts --field-manager=check -f -; }
+# Also waits for the old pods to have gone.
+rolled_out() { own rollout status "deployment/$1" --timeout=1s && none own get pods -o 'jsonpath={..deletionTimestamp}'; }
+
+# start_load HOST [AT_LEAST]
+start_load() {
+  "$lab" load "$ip:8082" "$1" "${2:-500}" >"$work/load" &
+  load=$!
+  sleep 0.5
+}
+stop_load() { kill "$load" && wait "$load"; }
+lossless() { stop_load && check "$1: $(cat "$work/load")" grep -q ' 0 failed' "$work/load"; }
+
+lab_env="[{name: TUNNEL_EDGE, value: '$ip:7844'}, {name: TUNNEL_CACERT, value: /lab/ca.crt}, {name: TUNNEL_TRANSPORT_PROTOCOL, value: http2}, {name: TUNNEL_NO_PRECHECKS, value: 'true'}]"
+edge_ca() { kubectl -n "$1" create configmap edge-ca --from-file=ca.crt="$work/edge-ca.crt" >/dev/null; }
