@@ -28,10 +28,11 @@ lab-up: build ## Start the lab in the background, and write target/lab/env
 lab-down: ## Stop it
 	@[ ! -x $(LAB) ] || $(LAB) down
 
+# The tests mostly wait, so more run at once than a small machine has cores.
 test: build ## Unit, golden and integration tests; ARGS are passed to cargo test
 	@$(FETCH) lab sdk
 	cargo test --locked --workspace --no-run
-	tests/lab/unprivileged cargo test --locked --offline --workspace --no-fail-fast $(ARGS)
+	RUST_TEST_THREADS=$${RUST_TEST_THREADS:-4} tests/lab/unprivileged cargo test --locked --offline --workspace --no-fail-fast $(ARGS)
 
 lint: build ## Formatters, linters, and whether generated files are up to date
 	@$(FETCH) lint

@@ -78,6 +78,9 @@ pub struct Placement {
     pub namespace: String,
     pub name: String,
     pub stage: Stage,
+    /// In a fall-back, the connectors that Cloudflare is to drop.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub connectors: Vec<String>,
 }
 
 /// The edge pod serves a tunnel in every stage but `Proxy`.

@@ -1,7 +1,7 @@
 //! Steps the hand-off, and keeps its workloads as the stored state wants them.
 
 use super::{Context, Role, View};
-use crate::api::edge_pod::{EdgePod, Handoff, Phase, Policy, Stage};
+use crate::api::edge_pod::{EdgePod, Handoff, Phase, Placement, Policy, Stage};
 use crate::api::names::{COMPONENT, INSTALL};
 use crate::cloudflare::tunnel::drop_connector;
 use crate::cluster::write::{self, Handle};
@@ -10,6 +10,7 @@ use crate::handoff::machine::{self, Sight, TunnelSight};
 use crate::handoff::workloads::{Maker, Workload, control_secret, control_service};
 use crate::handoff::{CONTROL, CONTROLLER, hub::Hearsay, proxy_name};
 use crate::model::{Fault, Key, Kind, fingerprint};
+use crate::telemetry::logs::OnChange;
 use crate::translate::{Metadata, Snapshot, write::Write};
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::networking::v1::NetworkPolicy;
@@ -22,10 +23,15 @@ const TICK: Duration = Duration::from_millis(500);
 /// After a write, the time that the cache gets to show it.
 const CACHE_LAG: Duration = Duration::from_secs(3);
 
+const RETRY: Duration = Duration::from_secs(3);
+
 struct Reconciler<'a> {
     context: Context<'a>,
     /// What was last written to each object, by kind and key, and when.
     applied: HashMap<(String, Key), (u64, Instant, Value)>,
+    /// Writes that failed, by their fingerprint. They wait before they are tried again.
+    failed: HashMap<u64, (Instant, Fault)>,
+    log: OnChange,
     /// The chart's ClusterRole, which owns the workloads: it is the one thing that can own them in any namespace, and
     /// its deletion by `helm uninstall` takes every connector with it.
     owner: Option<Value>,
@@ -34,7 +40,14 @@ struct Reconciler<'a> {
 }
 
 pub(super) async fn run(context: Context<'_>) {
-    let mut reconciler = Reconciler { context, applied: HashMap::new(), owner: None, trouble: None };
+    let mut reconciler = Reconciler {
+        context,
+        applied: HashMap::new(),
+        failed: HashMap::new(),
+        log: OnChange::default(),
+        owner: None,
+        trouble: None,
+    };
     loop {
         let (view, _) = reconciler.context.current();
         let busy = match view.snapshot.installs.get(&reconciler.context.settings.install()) {
@@ -60,6 +73,10 @@ fn pod_refusal(deployment: &Deployment) -> Option<String> {
     conditions.find(|condition| condition.type_ == "ReplicaFailure" && condition.status == "True")?.message.clone()
 }
 
+fn mention(policies: &[String]) -> String {
+    if policies.is_empty() { String::new() } else { format!("; see NetworkPolicy {}", policies.join(", ")) }
+}
+
 fn key_of(object: &Value) -> Key {
     Key::new(
         object["metadata"]["namespace"].as_str().unwrap_or_default(),
@@ -74,13 +91,26 @@ impl Reconciler<'_> {
         let auto = install.spec.handoff.unwrap_or(settings.policy) == Policy::Auto;
         let sight = self.look(view, auto).await;
         let mut new = machine::next(&old, &sight);
+        for placement in old.tunnels.iter().filter(|it| it.stage == Stage::FallingBack) {
+            if new.stage(&placement.key()).is_none()
+                && let Err(why) = self.abandon(view, placement).await
+            {
+                new = Handoff {
+                    waiting_for: format!("the broken proxies to be taken off the tunnel: {why}"),
+                    ..old.clone()
+                };
+                tokio::time::sleep(RETRY).await;
+                break;
+            }
+        }
         new.observed_generation = install.metadata.generation.unwrap_or_default();
-        if let Some(trouble) = self.trouble.as_ref().filter(|_| !new.waiting_for.is_empty()) {
+        if let Some(trouble) = &self.trouble {
+            self.log.warn(trouble);
             new.waiting_for = format!("its workloads to be made: {trouble}");
         }
         let wanted = sight.tunnels.iter().any(|tunnel| tunnel.wanted);
         if install.status.as_ref().is_none_or(|status| status.handoff.as_ref() != Some(&new)) {
-            self.store(install, view, &old, &new).await;
+            self.store(install, &old, &new).await;
         }
         // Workloads follow what is stored, never what is only decided.
         let needs_canary = sight.tunnels.iter().any(|tunnel| tunnel.wanted && old.stage(&tunnel.key).is_none());
@@ -88,13 +118,8 @@ impl Reconciler<'_> {
         wanted || !old.tunnels.is_empty() || self.trouble.is_some()
     }
 
-    async fn store(&self, install: &EdgePod, view: &View, old: &Handoff, new: &Handoff) {
+    async fn store(&self, install: &EdgePod, old: &Handoff, new: &Handoff) {
         let source = install.metadata.key().of(Kind::EdgePod);
-        // Read before the write, after which the hub forgets these proxies.
-        let abandoned =
-            old.tunnels.iter().filter(|it| it.stage == Stage::FallingBack && new.stage(&it.key()).is_none());
-        let abandoned: Vec<_> =
-            abandoned.map(|it| (it.key(), self.context.hub.hearsay(&it.key()).connector_ids)).collect();
         let Some(write) = Write::status(&source, &install.metadata, &json!({}), &json!({"handoff": new})) else {
             return;
         };
@@ -109,25 +134,28 @@ impl Reconciler<'_> {
             );
             write::warning_event(self.context.kube, &source, install.metadata.uid.as_deref(), &fault).await.ok();
         }
-        // A proxy that is cut off cannot say goodbye, and Cloudflare would go on using it.
-        for (tunnel, connectors) in abandoned {
-            let proxies = proxy_name(&tunnel);
-            Handle::new(self.context.kube, "apps/v1", "Deployment", &proxies).delete(None).await.ok();
-            let Some(memory) = view
-                .snapshot
-                .tunnels
-                .get(&tunnel)
-                .and_then(|tunnel| tunnel.status.as_ref())
-                .map(|status| &status.memory)
-            else {
-                continue;
-            };
-            for connector in connectors {
-                if let Err(error) = drop_connector(&self.context.cloudflare.client, memory, &connector).await {
-                    tracing::warn!(%tunnel, "cannot take a proxy's connector off the tunnel: {error}");
-                }
+    }
+
+    /// A proxy that is cut off cannot say goodbye, and Cloudflare would go on using it.
+    async fn abandon(&self, view: &View, placement: &Placement) -> Result<(), String> {
+        let (tunnel, context) = (placement.key(), &self.context);
+        if view.snapshot.deployments.contains_key(&proxy_name(&tunnel)) {
+            Handle::new(context.kube, "apps/v1", "Deployment", &proxy_name(&tunnel))
+                .delete(None)
+                .await
+                .map_err(|error| describe(&error))?;
+        }
+        let Some(status) = view.snapshot.tunnels.get(&tunnel).and_then(|tunnel| tunnel.status.as_ref()) else {
+            return Ok(());
+        };
+        for connector in &placement.connectors {
+            match drop_connector(&context.cloudflare.client, &status.memory, connector).await {
+                Err(error) if error.is_transient() => return Err(error.to_string()),
+                Err(error) => tracing::warn!(%tunnel, "cannot take a proxy's connector off the tunnel: {error}"),
+                Ok(()) => {}
             }
         }
+        Ok(())
     }
 
     async fn look(&self, view: &View, auto: bool) -> Sight {
@@ -137,7 +165,7 @@ impl Reconciler<'_> {
         {
             let hearsay = context.hub.hearsay(key);
             let proven = if view.handoff.stage(key) == Some(Stage::Proving) {
-                self.proof(&view.snapshot, key, &hearsay).await
+                self.proof(&view.snapshot, key, &hearsay, auto).await
             } else {
                 Err("to be made".into())
             };
@@ -147,6 +175,8 @@ impl Reconciler<'_> {
                 proven,
                 lost: hearsay.lost,
                 was_connected: hearsay.was_connected,
+                connectors: hearsay.connector_ids,
+                needs_node: plan.proxy.needs_node,
                 own_connector: context.plane.connectors.borrow().get(&key.to_string()).copied(),
             });
         }
@@ -163,7 +193,7 @@ impl Reconciler<'_> {
         }
     }
 
-    async fn proof(&self, snapshot: &Snapshot, tunnel: &Key, hearsay: &Hearsay) -> Result<(), String> {
+    async fn proof(&self, snapshot: &Snapshot, tunnel: &Key, hearsay: &Hearsay, auto: bool) -> Result<(), String> {
         let name = proxy_name(tunnel);
         let deployment = snapshot.deployments.get(&name);
         if let Some(backend) = hearsay.blocked.first() {
@@ -177,16 +207,17 @@ impl Reconciler<'_> {
         }
         match deployment.and_then(|deployment| pod_refusal(deployment)) {
             Some(refusal) => Err(format!("to be admitted: {refusal}")),
+            None if hearsay.serving > 0 && auto && !hearsay.reaches_controller => {
+                let policies = self
+                    .policies(BTreeSet::from([&*tunnel.namespace, &self.context.settings.translation.namespace]))
+                    .await;
+                Err(format!("to reach a pod of Deployment {CONTROLLER}{}", mention(&policies)))
+            }
             None if hearsay.serving > 0 && deployment.is_some_and(|deployment| is_rolled_out(deployment)) => Ok(()),
             None => {
                 // A policy that denies egress keeps a proxy from even reporting.
                 let policies = self.policies(BTreeSet::from([&*tunnel.namespace])).await;
-                let hint = if policies.is_empty() {
-                    String::new()
-                } else {
-                    format!(", and NetworkPolicy {}", policies.join(", "))
-                };
-                Err(format!("to run and connect; see Deployment {name}{hint}"))
+                Err(format!("to run and connect; see Deployment {name}{}", mention(&policies)))
             }
         }
     }
@@ -222,7 +253,9 @@ impl Reconciler<'_> {
             );
         }
         let mut outcome = self.scale_edge(snapshot, handoff).await;
-        for workload in &workloads {
+        let is_abandoned =
+            |key: Key| handoff.tunnels.iter().any(|it| it.stage == Stage::FallingBack && proxy_name(&it.key()) == key);
+        for workload in workloads.iter().filter(|workload| !is_abandoned(key_of(&workload.deployment))) {
             outcome = outcome.and(self.make(snapshot, workload).await);
         }
         let objects = workloads.iter().flat_map(|workload| workload.dependents.iter().chain([&workload.deployment]));
@@ -318,7 +351,14 @@ impl Reconciler<'_> {
             return Ok(uid.clone());
         }
         let handle = Handle::new(self.context.kube, object["apiVersion"].as_str().unwrap_or_default(), &id.0, &id.1);
-        let uid = json!(handle.apply(&object).await.map_err(|error| tenant_fault(&error))?.metadata.uid);
+        self.failed.retain(|_, (at, _)| at.elapsed() < RETRY);
+        if let Some((_, fault)) = self.failed.get(&print) {
+            return Err(fault.clone());
+        }
+        let applied = handle.apply(&object).await.map_err(|error| tenant_fault(&error));
+        let uid = json!(
+            applied.inspect_err(|fault| drop(self.failed.insert(print, (Instant::now(), fault.clone()))))?.metadata.uid
+        );
         self.applied.insert(id, (print, Instant::now(), uid.clone()));
         Ok(uid)
     }

@@ -182,7 +182,7 @@ impl Controller<'_> {
             control,
             resolver.run(),
             self.access.run(self.settings.resync),
-            self.hub.serve(self.settings.handoff.control_address)
+            self.stop.run_until_cancelled(self.hub.serve(self.settings.handoff.control_address))
         );
     }
 

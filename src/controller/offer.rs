@@ -1,6 +1,7 @@
 //! What this pod offers to proxies.
 
-use super::{Settings, View};
+use super::{Role, Settings, View};
+use crate::api::edge_pod::Stage;
 use crate::handoff::{CONTROL, hub::Offer, placement};
 use crate::translate::Metadata;
 use std::net::SocketAddr;
@@ -18,8 +19,14 @@ pub(super) fn from_view(settings: &Settings, view: &View) -> Offer {
     let addresses =
         slices.flat_map(|(_, slice)| &slice.endpoints).filter_map(|endpoint| endpoint.addresses.first()?.parse().ok());
     let peers = addresses.map(|ip| SocketAddr::new(ip, settings.handoff.control_address.port())).collect();
-    let mut offer =
-        Offer { identity: Some(identity), namespace: control.namespace.to_string(), peers, ..Offer::default() };
+    let mut offer = Offer {
+        identity: Some(identity),
+        namespace: control.namespace.to_string(),
+        peers,
+        is_controller: settings.role == Role::Controller,
+        handed_off: view.handoff.tunnels.iter().filter(|it| it.stage == Stage::Proxy).map(|it| it.key()).collect(),
+        ..Offer::default()
+    };
     for (tunnel, plan) in view.translation.tunnels.iter().filter(|(tunnel, _)| view.handoff.stage(tunnel).is_some()) {
         offer.add(tunnel.clone(), placement::for_proxy(&view.whole, tunnel, &plan.proxy.listeners, &snapshot.verdicts));
     }

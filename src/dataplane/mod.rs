@@ -20,6 +20,9 @@ use tokio::net::UnixListener;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
+/// How long a new pod waits for every tunnel before it is ready, and so lets its predecessor go.
+const FIRST_CONNECTIONS: std::time::Duration = std::time::Duration::from_secs(45);
+
 /// The channels between a data plane and whatever feeds it.
 #[derive(Clone, Default)]
 pub struct DataPlane {
@@ -87,27 +90,33 @@ impl DataPlane {
     async fn track_readiness(&self, readiness: &watch::Sender<Readiness>, stop: &CancellationToken) {
         let (mut accepted, mut envoy) = (self.accepted.subscribe(), self.envoy.subscribe());
         let (mut connectors, mut hindrance) = (self.connectors.subscribe(), self.hindrance.subscribe());
+        let (mut waits_for_all, patience) = (true, tokio::time::Instant::now() + FIRST_CONNECTIONS);
         loop {
-            readiness.send_replace(if stop.is_cancelled() { Err("draining".into()) } else { self.readiness() }).ok();
+            let now = if stop.is_cancelled() { Err("draining".into()) } else { self.readiness(waits_for_all) };
+            waits_for_all &= now.is_err();
+            readiness.send_replace(now).ok();
             tokio::select! {
                 _ = accepted.changed() => {}
                 _ = envoy.changed() => {}
                 _ = connectors.changed() => {}
                 _ = hindrance.changed() => {}
+                () = tokio::time::sleep_until(patience), if waits_for_all => waits_for_all = false,
                 () = stop.cancelled(), if !stop.is_cancelled() => {}
             }
         }
     }
 
-    /// One tenant's broken tunnel must not make the pod unready, so only the default tunnel counts.
-    fn readiness(&self) -> Readiness {
+    /// One tenant's broken tunnel must not make the pod unready, so after the start only the default tunnel counts.
+    fn readiness(&self, waits_for_all: bool) -> Readiness {
         let waiting =
             |what: &str| Err(self.hindrance.borrow().clone().unwrap_or_else(|| format!("waiting for {what}")));
         let Some(model) = self.accepted.borrow().clone() else { return waiting("the first configuration") };
         if !model.standby && !self.envoy.borrow().serving {
             return Err("Envoy is not serving yet".into());
         }
-        let Some(tunnel) = &model.required_connector else { return Ok(()) };
+        let unconnected =
+            model.connectors.keys().find(|name| waits_for_all && self.connectors.borrow().get(*name) != Some(&true));
+        let Some(tunnel) = unconnected.or(model.required_connector.as_ref()) else { return Ok(()) };
         match self.connectors.borrow().get(tunnel) {
             Some(true) => Ok(()),
             Some(false) => Err(format!("cloudflared of tunnel {tunnel} is not connected to Cloudflare's edge")),

@@ -11,12 +11,13 @@ use hyper::{body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use k8s_openapi::api::authentication::v1::{TokenReview, TokenReviewSpec};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 use tokio::sync::{Semaphore, watch};
+use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 
@@ -37,6 +38,8 @@ pub struct Offer {
     pub identity: Option<(Vec<u8>, Vec<u8>)>,
     pub namespace: String,
     pub peers: Vec<SocketAddr>,
+    pub is_controller: bool,
+    pub handed_off: BTreeSet<Key>,
     pub models: BTreeMap<Key, (u64, Arc<Model>)>,
 }
 
@@ -44,6 +47,7 @@ pub struct Offer {
 #[derive(Default)]
 pub struct Hearsay {
     pub serving: usize,
+    pub reaches_controller: bool,
     pub lost: bool,
     pub was_connected: bool,
     pub blocked: Vec<ServicePort>,
@@ -110,7 +114,8 @@ impl Hub {
         Hearsay {
             serving: fresh().filter(|heard| heard.report.connected && heard.blocked.is_empty()).count(),
             lost: has_listened && state.last_served.get(tunnel).is_none_or(|last| last.elapsed() > SILENCE),
-            was_connected: state.last_served.contains_key(tunnel),
+            reaches_controller: fresh().any(|heard| heard.report.reaches_controller),
+            was_connected: all().any(|heard| heard.report.connector_id.is_some()),
             blocked: fresh().map(|heard| heard.blocked.clone()).find(|blocked| !blocked.is_empty()).unwrap_or_default(),
             connector_ids: all().filter_map(|heard| heard.report.connector_id.clone()).collect(),
         }
@@ -147,10 +152,13 @@ impl Hub {
             health::listen_shared(address)?,
             Arc::new(Semaphore::new(MAX_CONNECTIONS)),
         );
+        // Held here, so that they close when this ends and their clients find the next pod on this port.
+        let mut connections = JoinSet::new();
         loop {
+            while connections.try_join_next().is_some() {}
             let (seat, (stream, _)) = (room.clone().acquire_owned().await?, listener.accept().await?);
             let (hub, tls) = (self.clone(), tls.clone());
-            tokio::spawn(async move {
+            connections.spawn(async move {
                 let (_seat, stream) = (seat, timeout(SILENCE, tls.accept(stream)).await.ok()?.ok()?);
                 let service = service_fn(|request| async { Ok::<_, Infallible>(hub.respond(request).await) });
                 http1::Builder::new()
@@ -187,7 +195,9 @@ impl Hub {
             (wire::REPORT_PATH, Some(tunnel)) => {
                 let blocked =
                     self.hear(tunnel, &offer.models[tunnel].1, serde_json::from_slice(&body).map_err(malformed)?).await;
-                serde_json::to_vec(&ReportReply { peers: offer.peers.clone(), blocked })
+                let (from_controller, advisory) =
+                    (offer.is_controller, offer.is_controller && !offer.handed_off.contains(tunnel));
+                serde_json::to_vec(&ReportReply { peers: offer.peers.clone(), blocked, from_controller, advisory })
             }
             (wire::REPORT_PATH, None) if account == Key::new(&offer.namespace, CANARY) => {
                 let (mut state, now) = (self.state(), Instant::now());
@@ -195,7 +205,7 @@ impl Hub {
                     state.canary.filter(|(_, last)| now - *last < SILENCE / 2).map_or(now, |(first, _)| first),
                     now,
                 ));
-                serde_json::to_vec(&ReportReply { peers: offer.peers.clone(), blocked: Vec::new() })
+                serde_json::to_vec(&ReportReply { peers: offer.peers.clone(), ..ReportReply::default() })
             }
             _ => return Err(StatusCode::FORBIDDEN),
         };
@@ -250,7 +260,7 @@ impl Hub {
             report.rejected.iter().any(|(source, _)| source.key.namespace == backend.service.namespace)
         });
         let (mut state, at) = (self.state(), Instant::now());
-        if report.connected {
+        if report.connected && blocked.is_empty() {
             state.last_served.insert(tunnel.clone(), at);
         }
         let pods = state.proxies.entry(tunnel.clone()).or_default();

@@ -3,6 +3,7 @@
 
 use crate::api::edge_pod::{Handoff, Phase, Placement, Stage};
 use crate::model::Key;
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 /// Fall-backs this far apart are no flapping.
@@ -31,6 +32,9 @@ pub struct TunnelSight {
     pub lost: bool,
     /// A proxy was once connected, and may be yet.
     pub was_connected: bool,
+    pub connectors: Vec<String>,
+    /// It has rules that work only on the node.
+    pub needs_node: bool,
     /// Whether this pod's own cloudflared is connected, if it has one.
     pub own_connector: Option<bool>,
 }
@@ -47,12 +51,12 @@ pub fn next(old: &Handoff, sight: &Sight) -> Handoff {
     for tunnel in &sight.tunnels {
         let (key, before) = (&tunnel.key, old.stage(&tunnel.key));
         let stage = match before {
-            None if tunnel.wanted && settled => Some(Stage::Proving),
+            None if tunnel.wanted && !tunnel.needs_node && settled => Some(Stage::Proving),
             None => None,
             Some(Stage::Returning | Stage::FallingBack) => before.filter(|_| tunnel.own_connector != Some(true)),
             Some(Stage::Proxy) if tunnel.lost => Some(Stage::FallingBack),
             Some(Stage::Proving) if tunnel.lost && tunnel.was_connected => Some(Stage::FallingBack),
-            Some(_) if !tunnel.wanted => Some(Stage::Returning),
+            Some(_) if !tunnel.wanted || tunnel.needs_node => Some(Stage::Returning),
             Some(Stage::Proving) if tunnel.proven.is_ok() && (sight.controller_available || !sight.auto) => {
                 Some(Stage::Proxy)
             }
@@ -60,6 +64,9 @@ pub fn next(old: &Handoff, sight: &Sight) -> Handoff {
         };
         waits.extend(match (stage, &tunnel.proven) {
             (None, _) if !tunnel.wanted => None,
+            (None, _) if tunnel.needs_node => Some(format!(
+                "{key} to have no rule that leads to the node's loopback or files; move those to another tunnel"
+            )),
             (None, _) if sight.network_healthy_for.is_some() => {
                 Some(format!("the pod network to stay healthy for {} s", settle.as_secs()))
             }
@@ -71,7 +78,11 @@ pub fn next(old: &Handoff, sight: &Sight) -> Handoff {
             }
             (Some(Stage::Returning | Stage::FallingBack), _) => Some(format!("the edge pod to connect to {key}")),
         });
+        let known =
+            old.tunnels.iter().filter(|it| it.key() == *key).flat_map(|it| &it.connectors).chain(&tunnel.connectors);
+        let connectors: BTreeSet<_> = known.filter(|_| stage == Some(Stage::FallingBack)).cloned().collect();
         new.tunnels.extend(stage.map(|stage| Placement {
+            connectors: connectors.into_iter().collect(),
             namespace: key.namespace.to_string(),
             name: key.name.to_string(),
             stage,
@@ -113,6 +124,8 @@ mod tests {
             proven: Ok(()),
             lost: false,
             was_connected: false,
+            connectors: Vec::new(),
+            needs_node: false,
             own_connector: Some(true),
         };
         edit(&mut tunnel);
@@ -145,6 +158,12 @@ mod tests {
             assert_eq!(step(sight(start, 999, |_| {})), Phase::FallenBack);
             assert_eq!(step(sight(start + wait - 1, 999, |_| {})), Phase::FallenBack);
         }
+    }
+
+    #[test]
+    fn a_tunnel_that_needs_the_node_stays_in_the_edge_pod() {
+        let state = next(&Handoff::default(), &sight(0, 999, |it| it.needs_node = true));
+        assert!(state.tunnels.is_empty() && state.waiting_for.contains("a/b to have no rule that leads to the node"));
     }
 
     #[test]

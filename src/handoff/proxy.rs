@@ -70,13 +70,14 @@ async fn prove(
     admitted: &watch::Sender<bool>,
 ) {
     let (mut cut_off, mut connectors) = (0, plane.connectors.subscribe());
+    let (mut reaches_controller, mut any_blocked) = (false, false);
     for round in 0_usize.. {
         let (current, is_admitted) = (model.borrow().clone(), *admitted.borrow());
         let (mut reached, mut unreachable) = (Vec::new(), Vec::new());
         if let Some(current) = &current {
             let backends = reach::backends(current);
             // Once admitted, one backend in turn is proof enough, and spares the others a connection every second.
-            if let Some(sample) = backends.get(round % backends.len().max(1)).filter(|_| is_admitted) {
+            if let Some(sample) = backends.get(round % backends.len().max(1)).filter(|_| is_admitted && !any_blocked) {
                 (reached, _) = reach::probe(current, vec![sample.clone()]).await;
             }
             if reached.is_empty() {
@@ -88,6 +89,7 @@ async fn prove(
         let report = Report {
             pod: pod.into(),
             connected: connectors.borrow_and_update().values().any(|connected| *connected),
+            reaches_controller,
             connector_id: plane.connector_id.borrow().clone(),
             unreachable,
             rejected: verdicts.rejected.into_iter().collect(),
@@ -97,8 +99,10 @@ async fn prove(
         let asked_all = control.knows_peers();
         let replies = control.report(&report).await;
         let blocked = replies.iter().find_map(|reply| reply.blocked.first()).cloned().map(String::from);
+        (reaches_controller, any_blocked) = (replies.iter().any(|reply| reply.from_controller), blocked.is_some());
         cut_off = if blocked.is_some() && reached.is_empty() { cut_off + 1 } else { 0 };
-        let is_proven = current.is_some() && asked_all && !replies.is_empty() && blocked.is_none();
+        let is_proven =
+            current.is_some() && asked_all && replies.iter().any(|reply| !reply.advisory) && blocked.is_none();
         if (is_admitted && cut_off >= CUT_OFF_ROUNDS) || (!is_admitted && is_proven) {
             tracing::info!(
                 "{}",

@@ -37,6 +37,8 @@ pub struct ModelReply {
 pub struct Report {
     pub pod: String,
     pub connected: bool,
+    /// A controller pod answered its last report.
+    pub reaches_controller: bool,
     pub connector_id: Option<String>,
     pub unreachable: Vec<ServicePort>,
     pub rejected: Vec<(Source, String)>,
@@ -50,4 +52,7 @@ pub struct ReportReply {
     pub peers: Vec<SocketAddr>,
     /// Those of the unreachable backends that this pod can reach.
     pub blocked: Vec<ServicePort>,
+    pub from_controller: bool,
+    /// This reply alone admits no proxy: until a tunnel is handed off, the edge pod is the measure.
+    pub advisory: bool,
 }

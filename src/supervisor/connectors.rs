@@ -64,7 +64,19 @@ impl Connectors {
         let mut running: Vec<Cloudflared> = Vec::new();
         let (mut draining, mut protocol) = (JoinSet::new(), Protocol::default());
         let (mut restarts, mut not_before, mut log) = (RESTARTS, Instant::now(), OnChange::default());
-        while let Some(spec) = self.spec(&tunnel) {
+        loop {
+            let Some(spec) = self.spec(&tunnel) else {
+                self.report(&tunnel, Some(false));
+                for process in running.drain(..) {
+                    draining.spawn(process.drain(self.settings.drain_timeout));
+                }
+                // If the tunnel is wanted again meanwhile, a new process does not wait for the old one's streams.
+                tokio::select! {
+                    ended = draining.join_next() => if ended.is_none() { return self.report(&tunnel, None) },
+                    Ok(()) = self.wanted.changed() => {}
+                }
+                continue;
+            };
             if !running.iter().any(|process| process.fits(&spec))
                 && Instant::now() >= not_before
                 && self.envoy.borrow().serving
@@ -121,11 +133,5 @@ impl Connectors {
                 () = self.stop.cancelled() => {}
             }
         }
-        self.report(&tunnel, Some(false));
-        for process in running {
-            draining.spawn(process.drain(self.settings.drain_timeout));
-        }
-        draining.join_all().await;
-        self.report(&tunnel, None);
     }
 }

@@ -170,7 +170,7 @@ fn one_family(addresses: BTreeSet<SocketAddr>, ipv6_first: bool) -> Vec<SocketAd
     if preferred.is_empty() { other } else { preferred }
 }
 
-fn is_node_local(ip: IpAddr) -> bool {
+pub fn is_node_local(ip: IpAddr) -> bool {
     match ip.to_canonical() {
         IpAddr::V4(ip) => ip.is_loopback() || ip.is_link_local() || ip.octets()[0] == 0,
         IpAddr::V6(ip) => ip.is_loopback() || ip.is_unspecified() || ip.is_unicast_link_local() || ip == EC2_METADATA,

@@ -2038,6 +2038,11 @@ spec:
                     description: The tunnels that have proxies. The edge pod alone serves the others.
                     items:
                       properties:
+                        connectors:
+                          description: In a fall-back, the connectors that Cloudflare is to drop.
+                          items:
+                            type: string
+                          type: array
                         name:
                           type: string
                         namespace:

@@ -1,8 +1,12 @@
 //! How a tunnel's proxy pods are shaped, should it have any.
 
 use crate::api::gateway_config::GatewayConfigSpec;
-use crate::api::{cloudflared::WorkloadKind, tunnel::CloudflareTunnel};
+use crate::api::{
+    cloudflared::WorkloadKind,
+    tunnel::{CloudflareTunnel, TunnelConfig},
+};
 use crate::model::{Fault, Key, Kind, Listener, Origin, digest};
+use crate::translate::backends::is_node_local;
 use crate::translate::cloudflared::workload::overlay;
 use crate::translate::sites::Served;
 use k8s_openapi::api::core::v1::PodTemplateSpec;
@@ -19,6 +23,8 @@ const NOT_OURS: [&str; 6] = ["image", "command", "args", "livenessProbe", "readi
 pub struct ProxyShape {
     /// It is to have proxies whatever the install's policy.
     pub dedicated: bool,
+    /// A hand-written rule leads to the node's loopback or reads its files, which no proxy can.
+    pub needs_node: bool,
     pub replicas: Option<i32>,
     pub service_type: Option<String>,
     /// Laid over the pod template.
@@ -30,12 +36,26 @@ pub struct ProxyShape {
     pub ignored: Vec<&'static str>,
 }
 
+fn needs_node(config: &TunnelConfig) -> bool {
+    let is_local = |service: &str| {
+        let host = url::Url::parse(service)
+            .ok()
+            .and_then(|url| url.host_str().map(|host| host.trim_matches(['[', ']']).to_ascii_lowercase()));
+        service.starts_with("unix")
+            || host.is_some_and(|host| host == "localhost" || host.parse().is_ok_and(is_node_local))
+    };
+    let mut origins = config.ingress.iter().map(|rule| &rule.origin_request).chain([&config.origin_request]).flatten();
+    config.ingress.iter().any(|rule| is_local(rule.service.trim()))
+        || origins.any(|origin| origin.ca_pool.as_ref().is_some_and(|path| !path.is_empty()))
+}
+
 impl ProxyShape {
     pub(super) fn new(tunnel: &CloudflareTunnel, config: Option<&GatewayConfigSpec>, served: &mut Served) -> Self {
         let envoy = config.and_then(|config| config.envoy.clone()).unwrap_or_default();
         let cloudflared = tunnel.spec.cloudflared.as_ref().and_then(|it| it.template.clone()).unwrap_or_default().spec;
         let mut shape = Self {
             dedicated: config.is_some_and(|config| config.dedicated == Some(true)),
+            needs_node: tunnel.spec.config.as_ref().is_some_and(needs_node),
             replicas: envoy.replicas.or(cloudflared.replicas),
             service_type: envoy.service_type,
             template: json!({}),
@@ -103,5 +123,20 @@ impl ProxyShape {
             self.ignored.join(", ")
         );
         (!self.ignored.is_empty()).then(|| Fault::new("FieldNotApplied", message))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn rules_that_lead_into_the_node_are_found() {
+        let needs =
+            |service: &str| needs_node(&serde_json::from_value(json!({"ingress": [{"service": service}]})).unwrap());
+        assert!(
+            ["ssh://localhost:22", "http://127.0.0.1:80", "tcp://[::1]:1", "unix:/run/a.sock"].into_iter().all(needs)
+        );
+        assert!(!["http://10.0.0.1", "http_status:404", "ssh://nas.home:22"].into_iter().any(needs));
     }
 }
