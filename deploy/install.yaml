@@ -58,6 +58,7 @@ spec:
         description: cloudflared in pods of its own.
         properties:
           spec:
+            default: {}
             description: cloudflared in pods of its own.
             properties:
               config:
@@ -891,6 +892,7 @@ spec:
         description: A tunnel at Cloudflare.
         properties:
           spec:
+            default: {}
             description: A tunnel at Cloudflare, with its rules, private network routes and DNS records.
             properties:
               accountId:
@@ -1982,6 +1984,7 @@ spec:
         description: The state of an edgepod install as a whole.
         properties:
           spec:
+            default: {}
             description: edgepod makes this object and reports on it.
             properties:
               handoff:

@@ -11,7 +11,7 @@ pub mod gateway_config;
 pub mod names;
 pub mod tunnel;
 
-use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{CustomResourceDefinition, JSON};
 use kube::CustomResourceExt;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
@@ -20,12 +20,22 @@ use std::collections::BTreeMap;
 /// Every CRD of the group, as the chart installs them.
 pub fn crds() -> Vec<CustomResourceDefinition> {
     vec![
-        cloudflared::Cloudflared::crd(),
+        with_optional_spec(cloudflared::Cloudflared::crd()),
         gateway_config::CloudflareGatewayConfig::crd(),
-        tunnel::CloudflareTunnel::crd(),
+        with_optional_spec(tunnel::CloudflareTunnel::crd()),
         dns_record::DnsRecord::crd(),
-        edge_pod::EdgePod::crd(),
+        with_optional_spec(edge_pod::EdgePod::crd()),
     ]
+}
+
+/// For a kind with no required field, so that a manifest may leave the spec out.
+fn with_optional_spec(mut crd: CustomResourceDefinition) -> CustomResourceDefinition {
+    let schemas =
+        crd.spec.versions.iter_mut().filter_map(|version| version.schema.as_mut()?.open_api_v3_schema.as_mut());
+    for spec in schemas.filter_map(|schema| schema.properties.as_mut()?.get_mut("spec")) {
+        spec.default = Some(JSON(serde_json::json!({})));
+    }
+    crd
 }
 
 /// An object in the same namespace.

@@ -136,9 +136,8 @@ impl Cloudflared {
                 sleep(Duration::from_millis(100)).await;
             }
         };
-        if timeout(limit, until_idle).await.is_err() {
-            tracing::warn!("closing the streams that outlasted --drain-timeout");
-        }
+        // At the limit cloudflared closes its streams itself, which takes a moment.
+        timeout(limit + QUIET * 2, until_idle).await.ok();
         self.child.kill().await;
     }
 

@@ -124,7 +124,7 @@ fn with_no_api_token_cloudflareds_still_work() {
     let mut lab = lab();
     lab.env.remove("CLOUDFLARE_API_TOKEN");
     lab.set("EDGEPOD_RESYNC_INTERVAL", "1s").start();
-    lab.cluster.apply(&object("Cloudflared", "hello", "{}"));
+    lab.cluster.apply("{kind: Cloudflared, metadata: {name: hello}}");
     assert_eq!(
         items(&workload(&lab, "DaemonSet", "hello").pointer(CONTAINER).unwrap()["args"]).last().unwrap(),
         "--hello-world"

@@ -39,6 +39,7 @@ spec:
         description: cloudflared in pods of its own.
         properties:
           spec:
+            default: {}
             description: cloudflared in pods of its own.
             properties:
               config:
@@ -872,6 +873,7 @@ spec:
         description: A tunnel at Cloudflare.
         properties:
           spec:
+            default: {}
             description: A tunnel at Cloudflare, with its rules, private network routes and DNS records.
             properties:
               accountId:
@@ -1963,6 +1965,7 @@ spec:
         description: The state of an edgepod install as a whole.
         properties:
           spec:
+            default: {}
             description: edgepod makes this object and reports on it.
             properties:
               handoff:

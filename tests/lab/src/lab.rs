@@ -30,6 +30,8 @@ pub struct Lab {
     pub cluster: Cluster,
     pub stand_in: StandIn,
     pub runtime: Runtime,
+    /// Its threads block while a test holds the stand-in's state, so nothing else may depend on them.
+    _stand_in_runtime: Runtime,
     program: PathBuf,
     starts: usize,
     backends: Cell<u8>,
@@ -41,10 +43,11 @@ impl Lab {
     pub fn new(program: &str) -> Self {
         sandbox::enter();
         let folder = tempfile::Builder::new().prefix("edgepod-lab-").tempdir_in("/tmp").unwrap();
-        let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build().unwrap();
+        let [runtime, _stand_in_runtime] = [(); 2]
+            .map(|()| tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap());
         // Visitors come from an address of their own, so that a backend can tell them from cloudflared.
         let addresses = ["127.0.0.1:8081", "127.0.0.1:7844", "192.0.2.99:8080"].map(|address| address.parse().unwrap());
-        let stand_in = StandIn::start(runtime.handle(), folder.path(), addresses);
+        let stand_in = StandIn::start(_stand_in_runtime.handle(), folder.path(), addresses);
         let cluster = Cluster::start(runtime.handle(), &folder.path().join("cluster-0"), 6443);
         let mut env: BTreeMap<_, _> = stand_in.environment().into_iter().collect();
         env.extend([
@@ -63,6 +66,7 @@ impl Lab {
             cluster,
             stand_in,
             runtime,
+            _stand_in_runtime,
             program: program.into(),
             starts: 0,
             backends: Cell::new(0),
