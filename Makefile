@@ -1,5 +1,5 @@
 .DEFAULT_GOAL := help
-.PHONY: help build demo lab-up lab-down test lint generate golden image e2e install install-gateway-crds deploy undeploy uninstall
+.PHONY: help build demo lab-up lab-down test lint generate golden image e2e conformance install install-gateway-crds deploy undeploy uninstall
 
 export PATH := $(CURDIR)/target/tools/bin:$(PATH)
 CARGO_TARGET_DIR ?= target
@@ -7,7 +7,7 @@ EDGEPOD := $(CARGO_TARGET_DIR)/debug/edgepod
 LAB := $(CARGO_TARGET_DIR)/debug/examples/lab
 FETCH := tests/lab/fetch-tools
 PYTHON_TOOLS := target/tools/python/bin
-SCRIPTS := .ci/run deploy/generate image/rootfs tests/e2e/run $(wildcard tests/e2e/*.sh) tests/lab/fetch-tools tests/lab/node tests/lab/unprivileged
+SCRIPTS := .ci/run deploy/generate image/rootfs tests/conformance/run tests/e2e/run $(wildcard tests/e2e/*.sh) tests/lab/fetch-tools tests/lab/node tests/lab/unprivileged
 PYTHON := image/oci.py tests/lab/sdk/check.py
 NAMESPACE ?= edgepod-system
 
@@ -42,6 +42,8 @@ lint: build ## Formatters, linters, and whether generated files are up to date
 	$(PYTHON_TOOLS)/ruff format --no-cache --check $(PYTHON)
 	$(PYTHON_TOOLS)/ruff check --no-cache $(PYTHON)
 	$(PYTHON_TOOLS)/mypy --strict --cache-dir target/mypy image/oci.py
+	test -z "$$(gofmt -l tests/conformance)"
+	GOTOOLCHAIN=go1.27.3 go -C tests/conformance vet .
 	actionlint .github/workflows/*.yaml
 	helm lint --strict --quiet charts/edgepod
 	deploy/generate $(EDGEPOD) --check
@@ -63,6 +65,10 @@ image: ## Build target/edgepod-image.tar, with no container engine
 e2e: build image ## As root: the image and the chart on a real kubelet
 	@$(FETCH) lab node
 	tests/e2e/run $(LAB)
+
+conformance: build image ## As root: the Gateway API's own suite; RUN=proxies or tunnel, and ARGS for the suite, narrow it
+	@$(FETCH) lab node conformance
+	tests/conformance/run $(LAB) '$(RUN)' $(ARGS)
 
 install: ## Apply edgepod's CRDs to the current cluster
 	kubectl apply --server-side -f charts/edgepod/files/crds.yaml

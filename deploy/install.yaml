@@ -261,6 +261,10 @@ spec:
                     nullable: true
                     type: string
                 type: object
+              publishHttps:
+                description: Admits HTTPS listeners, and sends the public traffic of their hostnames to them.
+                nullable: true
+                type: boolean
               template:
                 description: Each Gateway gets a CloudflareTunnel like this, in its namespace.
                 nullable: true
@@ -655,8 +659,8 @@ spec:
                             type: object
                           warpRouting:
                             description: >-
-                              Accepted for compatibility. Cloudflare turns WARP routing on when a tunnel has
-                              `routes`.
+                              Gives each Gateway of this tunnel a Service, and routes its address privately
+                              to WARP clients.
                             nullable: true
                             properties:
                               enable:
@@ -1266,8 +1270,8 @@ spec:
                     type: object
                   warpRouting:
                     description: >-
-                      Accepted for compatibility. Cloudflare turns WARP routing on when a tunnel has
-                      `routes`.
+                      Gives each Gateway of this tunnel a Service, and routes its address privately
+                      to WARP clients.
                     nullable: true
                     properties:
                       enable:
@@ -1474,6 +1478,10 @@ spec:
                 format: int64
                 nullable: true
                 type: integer
+              onlyGeneratedRules:
+                description: None of those rules was hand-written.
+                nullable: true
+                type: boolean
               originPorts:
                 additionalProperties:
                   format: int32
@@ -2137,10 +2145,29 @@ rules:
     resources: [ingresses/status]
     verbs: [patch]
   - apiGroups: [gateway.networking.k8s.io]
-    resources: [gatewayclasses, gateways, httproutes, referencegrants]
+    resources:
+      - gatewayclasses
+      - gateways
+      - listenersets
+      - httproutes
+      - grpcroutes
+      - tlsroutes
+      - tcproutes
+      - udproutes
+      - backendtlspolicies
+      - referencegrants
     verbs: [list, watch]
   - apiGroups: [gateway.networking.k8s.io]
-    resources: [gatewayclasses/status, gateways/status, httproutes/status]
+    resources:
+      - gatewayclasses/status
+      - gateways/status
+      - listenersets/status
+      - httproutes/status
+      - grpcroutes/status
+      - tlsroutes/status
+      - tcproutes/status
+      - udproutes/status
+      - backendtlspolicies/status
     verbs: [patch]
   - apiGroups: [gateway.networking.k8s.io]
     resources: [gatewayclasses]
@@ -2149,12 +2176,21 @@ rules:
     resources: [gatewayclasses]
     resourceNames: ["cloudflare"]
     verbs: [patch]
+  - apiGroups: [certificates.k8s.io]
+    resources: [clustertrustbundles]
+    verbs: [list, watch]
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
     resourceNames:
       - gatewayclasses.gateway.networking.k8s.io
       - gateways.gateway.networking.k8s.io
+      - listenersets.gateway.networking.k8s.io
       - httproutes.gateway.networking.k8s.io
+      - grpcroutes.gateway.networking.k8s.io
+      - tlsroutes.gateway.networking.k8s.io
+      - tcproutes.gateway.networking.k8s.io
+      - udproutes.gateway.networking.k8s.io
+      - backendtlspolicies.gateway.networking.k8s.io
       - referencegrants.gateway.networking.k8s.io
     verbs: [get]
   - apiGroups: [cloudflare.unmango.dev]
@@ -2200,10 +2236,10 @@ metadata:
 rules:
   - apiGroups: [""]
     resources: [configmaps]
-    verbs: [get]
+    verbs: [get, list, watch]
   - apiGroups: [""]
     resources: [secrets]
-    verbs: [get, create, patch, delete]
+    verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [apps]
     resources: [deployments, daemonsets]
     verbs: [get, create, patch, delete]

@@ -5,6 +5,8 @@
 
 pub mod api;
 mod backoff;
+mod channel;
+mod check;
 pub mod cli;
 pub mod cloudflare;
 mod cluster;

@@ -65,7 +65,7 @@ ports:
   health: 17600
   # Where proxies get their configuration, over TLS. Opened, on every address, only once a hand-off is wanted.
   control: 17601
-  # Where cloudflared finds Envoy: one loopback port for each tunnel.
+  # Where cloudflared finds Envoy: a loopback port for each tunnel, and one for each published TCP or TLS port.
   origins: 17610-17999
 # 0.0.0.0 lets other machines read /metrics.
 healthHost: 127.0.0.1
@@ -91,7 +91,8 @@ namespace:
   manage: auto
 
 rbac:
-  # Other namespaces in which Cloudflareds and proxies may run and tunnel secrets may be read. "*" is all, and [] none.
+  # Other namespaces in which Cloudflareds and proxies may run, and certificates and tunnel secrets may be read.
+  # "*" is all, and [] none.
   namespaces: ["*"]
 
 resources:

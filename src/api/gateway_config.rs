@@ -21,6 +21,8 @@ pub struct GatewayConfigSpec {
     pub tunnel_ref: Option<TunnelRef>,
     /// Each Gateway gets a CloudflareTunnel like this, in its namespace.
     pub template: Option<TunnelTemplate>,
+    /// Admits HTTPS listeners, and sends the public traffic of their hostnames to them.
+    pub publish_https: Option<bool>,
     /// Gives these Gateways' tunnels proxy Deployments, even while the others stay in the edge pod.
     pub dedicated: Option<bool>,
     /// Shapes the proxy pods, once there are any.

@@ -28,6 +28,8 @@ pub const CLOUDFLARED_LABEL: &str = "cloudflare.unmango.dev/cloudflared";
 
 /// Prefix of the annotations that give an Ingress a tunnel of its own.
 pub const INGRESS_PREFIX: &str = "ingress.cloudflare.unmango.dev/";
+/// Followed by a TCP listener's name, it gives that listener a public hostname.
+pub const TCP_PREFIX: &str = "tcp.tunnel.cloudflare.unmango.dev/";
 pub const STRRL_PREFIX: &str = "cloudflare-tunnel-ingress-controller.strrl.dev/";
 /// Prefix of the annotations below.
 pub const PREFIX: &str = "cloudflare.unmango.dev/";

@@ -99,7 +99,7 @@ pub struct TunnelConfig {
     pub ingress: Vec<IngressRule>,
     /// Defaults for every rule.
     pub origin_request: Option<OriginRequest>,
-    /// Accepted for compatibility. Cloudflare turns WARP routing on when a tunnel has `routes`.
+    /// Gives each Gateway of this tunnel a Service, and routes its address privately to WARP clients.
     pub warp_routing: Option<WarpRouting>,
 }
 
@@ -215,6 +215,8 @@ pub struct TunnelMemory {
     pub adopted: Option<bool>,
     /// Digests of the rules that edgepod wrote, which tell them from someone else's.
     pub written_rules: Option<Vec<String>>,
+    /// None of those rules was hand-written.
+    pub only_generated_rules: Option<bool>,
     /// The tunnel may have private network routes that edgepod made.
     pub has_routes: Option<bool>,
 }
@@ -235,6 +237,12 @@ pub struct TunnelSeen {
     /// `inactive`, `healthy`, `degraded` or `down`.
     pub status: Option<String>,
     pub r#type: Option<String>,
+}
+
+impl TunnelSpec {
+    pub fn routes_warp(&self) -> bool {
+        self.config.as_ref().and_then(|config| config.warp_routing.as_ref()?.enable) == Some(true)
+    }
 }
 
 impl CloudflareTunnel {

@@ -24,7 +24,7 @@ pub struct Arguments {
 
 pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
     let (policy, goal) = if arguments.back { (Policy::Never, Phase::Edge) } else { (Policy::Auto, Phase::HandedOff) };
-    let (namespace, deadline) = (&arguments.cluster.namespace, Instant::now() + arguments.timeout);
+    let (namespace, deadline) = (&arguments.cluster.translation.namespace, Instant::now() + arguments.timeout);
     let api = Api::<EdgePod>::namespaced(
         arguments.cluster.locator().connect().await.map_err(anyhow::Error::msg)?.client,
         namespace,

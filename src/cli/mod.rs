@@ -1,5 +1,6 @@
 //! The commands that a person or a pod runs.
 
+mod check;
 mod handoff;
 mod options;
 mod plan;
@@ -35,6 +36,8 @@ enum Command {
     Proxy(run::ProxyArguments),
     /// Show the edge pod that the pod network works
     Canary(run::CanaryArguments),
+    /// Translate manifests offline, and print what edgepod would make of them
+    Check(check::Arguments),
     /// Print what would change at Cloudflare
     Plan(plan::Arguments),
     /// Remove what this install owns at Cloudflare, and clear its finalizers
@@ -90,6 +93,7 @@ impl Command {
             Self::Proxy(arguments) => run::proxy(arguments).await,
             Self::Canary(arguments) => run::canary(arguments).await,
             Self::Handoff(arguments) => handoff::run(arguments).await,
+            Self::Check(arguments) => check::run(&arguments),
             Self::Plan(arguments) => plan::run(arguments).await,
             Self::Uninstall(arguments) => uninstall::run(arguments).await,
             Self::Probe { check, state } => probe(check, state).await,

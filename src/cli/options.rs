@@ -11,6 +11,12 @@ use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Output {
+    Text,
+    Json,
+}
+
 #[derive(Args)]
 pub struct StateDir {
     /// A private folder for sockets and the last good configuration [default: edgepod-UID in the temporary folder]
@@ -21,9 +27,6 @@ pub struct StateDir {
 #[derive(Args)]
 #[command(next_help_heading = "Cluster")]
 pub struct Cluster {
-    /// edgepod's own namespace
-    #[arg(long, short, env = "EDGEPOD_NAMESPACE", default_value = "edgepod-system")]
-    pub namespace: String,
     /// The API server's address, tried before the usual ones
     #[arg(long, env = "EDGEPOD_KUBE_API_SERVER", value_name = "URL", value_parser = api_server)]
     kube_api_server: Option<http::Uri>,
@@ -33,7 +36,16 @@ pub struct Cluster {
     /// The owner id at Cloudflare. A rebuilt cluster with the same one takes its tunnels and records back
     #[arg(long, env = "EDGEPOD_CLUSTER_NAME", value_name = "NAME", value_parser = cluster_name)]
     pub cluster_name: Option<String>,
-    /// Loopback ports on which cloudflared finds Envoy, one for each tunnel
+    #[command(flatten)]
+    pub translation: Translation,
+}
+
+#[derive(Args)]
+pub struct Translation {
+    /// edgepod's own namespace
+    #[arg(long, short, env = "EDGEPOD_NAMESPACE", default_value = "edgepod-system")]
+    pub namespace: String,
+    /// Loopback ports on which cloudflared finds Envoy: one for each tunnel, and one for each TCP or TLS port
     #[arg(long, env = "EDGEPOD_ORIGIN_PORTS", value_name = "FIRST-LAST", default_value = "17610-17999", value_parser = port_range)]
     origin_ports: RangeInclusive<u16>,
     /// Use unix sockets in the state folder in place of those ports, where the node's other processes are not trusted
@@ -88,25 +100,31 @@ impl StateDir {
     }
 }
 
+impl Translation {
+    pub fn settings(&self) -> translate::Settings {
+        let parameters = self.gateway_class_parameters.as_deref().map(|text| {
+            let (namespace, name) = text.split_once('/').unwrap_or((&self.namespace, text));
+            Key::new(namespace, name)
+        });
+        translate::Settings {
+            namespace: self.namespace.clone(),
+            owner_id: String::new(),
+            origin_ports: self.origin_ports.clone(),
+            origin_sockets: self.origin_sockets.then(|| self.state.path()),
+            tunnel_per_ingress: self.tunnel_per_ingress,
+            gateway_class: self.gateway_class_enabled.then(|| (self.gateway_class_name.clone(), parameters)),
+        }
+    }
+}
+
 impl Cluster {
     pub fn locator(&self) -> Locator {
         Locator { explicit: self.kube_api_server.clone(), node_ip: self.node_ip }
     }
 
     pub fn settings(&self, cloudflare: &Cloudflare) -> controller::Settings {
-        let parameters = self.gateway_class_parameters.as_deref().map(|text| {
-            let (namespace, name) = text.split_once('/').unwrap_or((&self.namespace, text));
-            Key::new(namespace, name)
-        });
         controller::Settings {
-            translation: translate::Settings {
-                namespace: self.namespace.clone(),
-                owner_id: String::new(),
-                origin_ports: self.origin_ports.clone(),
-                origin_sockets: self.origin_sockets.then(|| self.state.path()),
-                tunnel_per_ingress: self.tunnel_per_ingress,
-                gateway_class: self.gateway_class_enabled.then(|| (self.gateway_class_name.clone(), parameters)),
-            },
+            translation: self.translation.settings(),
             cluster_name: self.cluster_name.clone(),
             account_id: cloudflare.account_id.clone().filter(|id| !id.is_empty()),
             deletion_limits: Limits {

@@ -1,6 +1,6 @@
 //! `edgepod plan`: the controller's own passes, with a client that cannot write.
 
-use super::{options, survey::Survey};
+use super::{options, options::Output, survey::Survey};
 use crate::api::{condition::PENDING, names::APPROVE_DELETIONS};
 use crate::cloudflare::dns::{Inputs, Outcome, Syncer};
 use crate::cloudflare::{Action, Change, NoJournal, tunnel::Run};
@@ -19,12 +19,6 @@ pub struct Arguments {
     cluster: options::Cluster,
     #[command(flatten)]
     cloudflare: options::Cloudflare,
-}
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Output {
-    Text,
-    Json,
 }
 
 #[derive(Default, Serialize)]

@@ -140,7 +140,7 @@ pub async fn run(arguments: Arguments, role: Role) -> anyhow::Result<()> {
     };
     let feed = controller.run();
     let serve = async {
-        pod.serve(&plane, cluster.state.path(), &cluster.namespace, &stop).await?;
+        pod.serve(&plane, cluster.translation.state.path(), &cluster.translation.namespace, &stop).await?;
         // A pod with no children is done before the Lease has been given up.
         tokio::time::timeout(Duration::from_secs(1), released.cancelled()).await.ok();
         Ok(())

@@ -43,7 +43,7 @@ impl Survey {
         let cache = Cache::new(kube.clone());
         let mut snapshot = tokio::select! {
             snapshot = cache.next() => snapshot,
-            _ = tokio::time::timeout(LIST_TIMEOUT, cache.run(&cluster.namespace)) => anyhow::bail!("cannot list {}", cache.unsynced().join(", ")),
+            _ = tokio::time::timeout(LIST_TIMEOUT, cache.run(&cluster.translation.namespace)) => anyhow::bail!("cannot list {}", cache.unsynced().join(", ")),
         };
         let reach = reach(&cloudflare).await.map_err(|error| anyhow!(error))?;
         snapshot.zones = Some(Arc::new(reach.zones.clone()));
@@ -59,7 +59,7 @@ impl Survey {
                     .values()
                     .all(|tunnel| tunnel.status.as_ref().is_none_or(|status| status.origin_ports.is_none())),
             "namespace {} has no EdgePod; name edgepod's namespace with --namespace",
-            cluster.namespace
+            cluster.translation.namespace
         );
         let view = settings.view(snapshot).context("the cluster has no kube-system namespace")?;
         Ok(Self { kube, settings, view, reach, cloudflare })

@@ -1,16 +1,16 @@
 //! Keeps a snapshot of the cluster current.
 
-use super::{describe, guarded::Guarded};
+use super::{describe, guarded::Guarded, has_code};
 use crate::api::{gateway, names::MANAGED_SELECTOR};
 use crate::backoff::Backoff;
 use crate::model::{Key, Kind};
 use crate::telemetry::logs::OnChange;
 use crate::translate::{Metadata, Snapshot, Store};
 use futures::{FutureExt, StreamExt, future::LocalBoxFuture};
-use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+
 use kube::runtime::watcher::{self, Event};
 use kube::{Api, Client, Resource};
-use serde::de::DeserializeOwned;
+use serde::{Deserialize, de::DeserializeOwned};
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Debug;
@@ -21,13 +21,28 @@ use tokio::time::sleep;
 
 /// How often a missing Gateway API CRD is looked for.
 const CRD_POLL: Duration = Duration::from_secs(3);
-/// A CRD that exists and is not served after this many looks is of a release too old to use.
-const CRD_PATIENCE: u32 = 5;
 
 trait Watched: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static {}
 impl<K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static> Watched for K {}
 
 type Field<K> = fn(&mut Snapshot) -> &mut Store<K>;
+
+/// The little that is read of a CRD, whose schemas are large.
+#[derive(Deserialize)]
+struct Definition {
+    spec: Versions,
+}
+
+#[derive(Deserialize)]
+struct Versions {
+    versions: Vec<Version>,
+}
+
+#[derive(Deserialize)]
+struct Version {
+    name: String,
+    served: bool,
+}
 
 pub struct Cache {
     client: Client,
@@ -73,6 +88,12 @@ impl Cache {
             self.everywhere(&every, |snapshot| &mut snapshot.gateway_classes),
             self.everywhere(&every, |snapshot| &mut snapshot.gateways),
             self.everywhere(&every, |snapshot| &mut snapshot.http_routes),
+            self.everywhere(&every, |snapshot| &mut snapshot.grpc_routes),
+            self.everywhere(&every, |snapshot| &mut snapshot.tls_routes),
+            self.everywhere(&every, |snapshot| &mut snapshot.tcp_routes),
+            self.everywhere(&every, |snapshot| &mut snapshot.udp_routes),
+            self.everywhere(&every, |snapshot| &mut snapshot.listener_sets),
+            self.everywhere(&every, |snapshot| &mut snapshot.backend_tls_policies),
             self.everywhere(&every, |snapshot| &mut snapshot.reference_grants),
             self.everywhere(&every, |snapshot| &mut snapshot.gateway_configs),
             self.everywhere(&every, |snapshot| &mut snapshot.tunnels),
@@ -162,13 +183,17 @@ impl Cache {
             return;
         }
         let name = format!("{}.{}", K::plural(&()), K::group(&()));
-        match Api::<CustomResourceDefinition>::all(self.client.clone()).get_metadata_opt(&name).await {
-            Ok(None) => self.replace(field, BTreeMap::new(), false),
-            Ok(Some(_)) if misses >= CRD_PATIENCE && is_empty => {
-                log.warn(format!("CRD {name} does not serve {}; install Gateway API 1.0 or later", K::version(&())));
+        let request = http::Request::get(format!("/apis/apiextensions.k8s.io/v1/customresourcedefinitions/{name}"));
+        match self.client.request::<Definition>(request.body(Vec::new()).unwrap_or_default()).await {
+            Err(error) if has_code(&error, 404) => self.replace(field, BTreeMap::new(), false),
+            Ok(crd) if is_empty && !crd.spec.versions.iter().any(|it| it.served && it.name == K::version(&())) => {
+                log.warn(format!(
+                    "CRD {name} does not serve {}, so its objects are not read; install a later Gateway API",
+                    K::version(&())
+                ));
                 self.replace(field, BTreeMap::new(), false);
             }
-            Ok(Some(_)) => {}
+            Ok(_) => {}
             Err(error) => log.warn(format!("cannot read CRD {name}: {}", describe(&error))),
         }
     }
@@ -201,7 +226,7 @@ fn slim<K: Watched>(mut object: K) -> Arc<K> {
     Arc::new(object)
 }
 
-fn cause(error: &watcher::Error) -> Option<&kube::Error> {
+pub fn cause(error: &watcher::Error) -> Option<&kube::Error> {
     use watcher::Error::{InitialListFailed, WatchFailed, WatchStartFailed};
     if let InitialListFailed(cause) | WatchStartFailed(cause) | WatchFailed(cause) = error { Some(cause) } else { None }
 }

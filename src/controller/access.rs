@@ -88,8 +88,7 @@ impl AccessWatcher {
                     outcome.as_ref().is_err_and(|error| error.is_transient()) && self.access.borrow().reach.is_ok();
                 let reach =
                     if keep { self.access.borrow().reach.clone() } else { outcome.map_err(|error| error.fault()) };
-                let access = Access { epoch, reach };
-                self.access.send_if_modified(|current| std::mem::replace(current, access) != *current);
+                crate::channel::update(&self.access, Access { epoch, reach });
                 self.pause(wait, &token).await;
             }
         }

@@ -27,7 +27,7 @@ impl Resolver {
     /// Sets the names to follow. Returns whether there were new ones to wait for.
     pub async fn follow(&self, names: &BTreeSet<String>) -> bool {
         let has_new = !names.is_subset(&self.names.borrow());
-        self.names.send_if_modified(|current| current != names && (current.clone_from(names), true).1);
+        crate::channel::update(&self.names, names.clone());
         if has_new {
             timeout(PATIENCE, self.subscribe().wait_for(|lookups| names.iter().all(|name| lookups.contains_key(name))))
                 .await

@@ -3,6 +3,7 @@
 //! Everything here runs in one task, so state is shared without locks.
 
 pub mod access;
+mod certificates;
 mod cloudflareds;
 mod dns;
 mod events;
@@ -12,6 +13,7 @@ mod offer;
 mod tenancy;
 mod tunnel_status;
 pub mod tunnels;
+mod workloads;
 mod writes;
 
 pub use cloudflareds::remove_workloads;
@@ -29,12 +31,16 @@ use crate::telemetry::{logs::OnChange, metrics};
 use crate::translate::{self, Metadata, Snapshot, Translation, translate};
 use access::{Access, AccessWatcher};
 use lookups::Resolver;
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
+
+/// How often in a row a model is put off for new names and certificates. A stream of them must not hold up the rest.
+const MAX_WAITS: usize = 2;
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -104,6 +110,14 @@ pub struct Controller<'a> {
     pub released: &'a CancellationToken,
 }
 
+/// What a translation reads beside the watched kinds.
+#[derive(Default)]
+struct Extras {
+    resolver: Resolver,
+    reader: certificates::Reader,
+    refused_services: watch::Sender<BTreeMap<Key, String>>,
+}
+
 /// What each reconciler is given.
 #[derive(Clone)]
 struct Context<'a> {
@@ -112,6 +126,7 @@ struct Context<'a> {
     cloudflare: &'a AccessWatcher,
     plane: &'a DataPlane,
     hub: &'a Hub,
+    refused_services: &'a watch::Sender<BTreeMap<Key, String>>,
     views: watch::Receiver<Arc<View>>,
     accesses: watch::Receiver<Access>,
 }
@@ -160,7 +175,7 @@ impl Settings {
 impl Controller<'_> {
     /// Never returns. A lost API server is looked for again while the data plane goes on as it is.
     pub async fn run(&self) {
-        let resolver = Resolver::default();
+        let extras = Extras::default();
         let control = async {
             let mut log = OnChange::default();
             loop {
@@ -168,7 +183,7 @@ impl Controller<'_> {
                     Ok(connection) => {
                         log.clear();
                         tracing::info!(url = %connection.url, "connected to the API server");
-                        self.control(&connection, &resolver).await;
+                        self.control(&connection, &extras).await;
                     }
                     Err(why) => {
                         log.warn(&why);
@@ -180,18 +195,18 @@ impl Controller<'_> {
         };
         tokio::join!(
             control,
-            resolver.run(),
+            extras.resolver.run(),
             self.access.run(self.settings.resync),
             self.stop.run_until_cancelled(self.hub.serve(self.settings.handoff.control_address))
         );
     }
 
     /// Returns when the connection is lost.
-    async fn control(&self, connection: &Connection, resolver: &Resolver) {
+    async fn control(&self, connection: &Connection, extras: &Extras) {
         self.hub.connected(&connection.client);
         let cache = Cache::new(connection.client.clone());
         let follow = async {
-            let mut next = std::pin::pin!(self.next_view(&cache, resolver));
+            let mut next = std::pin::pin!(self.next_view(&cache, extras));
             let first = loop {
                 match timeout(Duration::from_secs(2), &mut next).await {
                     Ok(view) => break view,
@@ -204,7 +219,7 @@ impl Controller<'_> {
             let views = watch::Sender::new(first);
             let translate = async {
                 loop {
-                    views.send_replace(self.next_view(&cache, resolver).await);
+                    views.send_replace(self.next_view(&cache, extras).await);
                 }
             };
             let (kube, accesses) = (&connection.client, self.access.subscribe());
@@ -214,6 +229,7 @@ impl Controller<'_> {
                 cloudflare: &self.access,
                 plane: self.plane,
                 hub: &self.hub,
+                refused_services: &extras.refused_services,
                 views: views.subscribe(),
                 accesses,
             };
@@ -229,7 +245,8 @@ impl Controller<'_> {
         };
         let touch = async {
             let (mut verdicts, mut accesses, mut lookups) =
-                (self.plane.verdicts.subscribe(), self.access.subscribe(), resolver.subscribe());
+                (self.plane.verdicts.subscribe(), self.access.subscribe(), extras.resolver.subscribe());
+            let (mut readings, mut refusals) = (extras.reader.subscribe(), extras.refused_services.subscribe());
             let (mut remote_verdicts, mut connectors) =
                 (self.hub.verdicts.subscribe(), self.plane.connectors.subscribe());
             loop {
@@ -239,12 +256,14 @@ impl Controller<'_> {
                     _ = connectors.changed() => cache.touch(),
                     _ = accesses.changed() => cache.touch(),
                     _ = lookups.changed() => cache.touch(),
+                    _ = readings.changed() => cache.touch(),
+                    _ = refusals.changed() => cache.touch(),
                 }
             }
         };
         tokio::select! {
             why = connection.lost() => tracing::warn!("lost the API server at {} ({why}); traffic goes on with the last configuration", connection.url),
-            _ = async { tokio::join!(cache.run(&self.settings.translation.namespace), follow, touch) } => {}
+            _ = async { tokio::join!(cache.run(&self.settings.translation.namespace), extras.reader.run(&connection.client), follow, touch) } => {}
         }
     }
 
@@ -263,7 +282,9 @@ impl Controller<'_> {
     /// Gives this pod's data plane and each tunnel's proxies their parts of the model.
     fn share_out(&self, view: &mut View) {
         let whole = Arc::make_mut(&mut view.whole);
-        self.last_whole.borrow().iter().for_each(|before| whole.keep_last_good_rules(before));
+        // After a restart, the last good rules are those of the saved model.
+        let before = self.last_whole.take().or_else(|| self.plane.saved.send_replace(None));
+        before.iter().for_each(|before| whole.keep_last_good_rules(before));
         if self.settings.is_uninstalled(&view.snapshot) {
             whole.connectors.clear();
         }
@@ -272,18 +293,19 @@ impl Controller<'_> {
             Role::Edge => placement::for_edge(&view.whole, &view.handoff, &self.plane.connectors.borrow()),
             Role::Controller => Arc::new(placement::standby()),
         };
-        if self.plane.desired.borrow().as_ref() != Some(&own) {
-            self.plane.desired.send_replace(Some(own));
-        }
+        crate::channel::update(&self.plane.desired, Some(own));
         self.hub.offer(offer::from_view(&self.settings, view));
     }
 
     /// Translates the next state of the cluster and hands its model to the data plane.
-    async fn next_view(&self, cache: &Cache, resolver: &Resolver) -> Arc<View> {
+    async fn next_view(&self, cache: &Cache, extras: &Extras) -> Arc<View> {
+        let mut waits = 0..MAX_WAITS;
         loop {
             let mut snapshot = cache.next().await;
             let access = self.access.subscribe().borrow().clone();
-            snapshot.lookups = resolver.subscribe().borrow().clone();
+            snapshot.lookups = extras.resolver.subscribe().borrow().clone();
+            snapshot.readings = extras.reader.subscribe().borrow().clone();
+            snapshot.refused_services = extras.refused_services.borrow().clone();
             snapshot.zones = access.reach.as_ref().ok().map(|reach| Arc::new(reach.zones.clone()));
             snapshot.verdicts = self.hub.verdicts.borrow().clone();
             snapshot.verdicts.rejected.extend(self.plane.verdicts.borrow().rejected.clone());
@@ -292,7 +314,11 @@ impl Controller<'_> {
             let Some(mut view) = self.settings.view(snapshot) else { continue };
             let took = started.elapsed();
             metrics::translation();
-            if resolver.follow(&view.translation.external_names).await {
+            let Translation { external_names, references, .. } = &view.translation;
+            let is_first = self.last_whole.borrow().is_none();
+            let has_waited =
+                extras.resolver.follow(external_names).await | extras.reader.follow(references, is_first).await;
+            if has_waited && waits.next().is_some() {
                 cache.touch();
                 continue;
             }

@@ -6,7 +6,7 @@ use crate::api::names::{MANAGED_BY, MANAGER, SERVICE_ACCOUNT, TENANT_ROLE};
 use crate::backoff::Backoff;
 use crate::cluster::write::Handle;
 use crate::model::Key;
-use crate::translate::Snapshot;
+use crate::translate::{Metadata, Snapshot};
 use serde_json::json;
 use std::collections::{BTreeMap, BTreeSet};
 use tokio::time::Instant;
@@ -19,8 +19,13 @@ pub(super) async fn run(mut context: Context<'_>) {
     loop {
         let (view, _) = context.current();
         let with_proxies = view.handoff.tunnels.iter().map(|tunnel| tunnel.namespace.as_str());
+        let with_services =
+            view.translation.tunnels.iter().filter(|(_, plan)| !plan.proxy.gateways.is_empty()).map(|(key, _)| key);
+        let with_certificates =
+            view.translation.references.iter().map(|it| it.key()).filter(|key| !key.namespace.is_empty());
         let wanted: BTreeSet<_> = namespaces(&view.snapshot)
             .chain(with_proxies)
+            .chain(with_services.chain(with_certificates).map(|key| &*key.namespace))
             .filter(|namespace| namespace != own)
             .map(|namespace| Key::new(namespace, TENANT_ROLE))
             .collect();
@@ -61,5 +66,12 @@ fn namespaces(snapshot: &Snapshot) -> impl Iterator<Item = &str> {
         .map(|(key, _)| key)
         .chain(snapshot.cloudflareds.keys())
         .chain(snapshot.deployments.keys())
+        .chain(
+            snapshot
+                .services
+                .iter()
+                .filter(|(_, it)| it.metadata.label(MANAGED_BY) == Some(MANAGER))
+                .map(|(key, _)| key),
+        )
         .map(|key| &*key.namespace)
 }

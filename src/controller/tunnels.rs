@@ -31,6 +31,8 @@ pub(super) struct State {
     /// Why the last sync did not finish.
     pub delay: Option<Fault>,
     synced_for: Option<u64>,
+    /// The last pass, if it had no fault, and when and under which token all was last read.
+    clean: Option<((Wanted, Secret), Instant, u64)>,
     due: Option<Instant>,
     backoff: Backoff,
 }
@@ -64,6 +66,7 @@ pub fn wanted(settings: &Settings, plan: &TunnelPlan, reach: &Reach) -> Wanted {
         remote: spec.config_source == Some(ConfigSource::Cloudflare),
         secret: None,
         rules: plan.rules.clone(),
+        only_generated_rules: plan.confined,
         take_over_rules: plan.take_over_rules,
         routes: plan.routes.clone(),
     }
@@ -137,6 +140,7 @@ impl State {
             faults: Vec::new(),
             delay: None,
             synced_for: None,
+            clean: None,
             due: None,
             backoff: Backoff::for_calls(),
         }
@@ -207,10 +211,10 @@ impl Tunnel<'_> {
         if !state.is_due(fingerprint(&(&wanted, &spec.tunnel_secret, &spec.account_id, self.access.epoch, local))) {
             return;
         }
-        let outcome = self.sync(state, wanted).await;
-        let settled = outcome.is_ok() && state.faults.is_empty() && (local == 0 || state.seen.instances > Some(0));
         let resync =
             settings.resync.max(RESYNC_PER_TUNNEL * self.view.translation.tunnels.len().saturating_sub(10) as u32);
+        let outcome = self.sync(state, wanted, resync).await;
+        let settled = outcome.is_ok() && state.faults.is_empty() && (local == 0 || state.seen.instances > Some(0));
         let transient = outcome.as_ref().is_err_and(Error::is_transient);
         // A refusal is likely to last, so its retries grow until they meet the resync.
         let wait =
@@ -223,7 +227,7 @@ impl Tunnel<'_> {
         }
     }
 
-    async fn sync(&self, state: &mut State, mut wanted: Wanted) -> Result<(), Error> {
+    async fn sync(&self, state: &mut State, mut wanted: Wanted, resync: Duration) -> Result<(), Error> {
         let (kube, spec) = (self.context.kube, &self.plan.object.spec);
         let mut faults = Vec::new();
         match values::tunnel_secret(kube, &self.key.namespace, spec.tunnel_secret.as_ref()).await {
@@ -232,7 +236,11 @@ impl Tunnel<'_> {
             Err(fault) if state.memory.id.is_some() && fault.reason != PENDING => faults.push(fault),
             Err(fault) => return Err(fault.into()),
         }
-        let (synced, changes) = self.at_cloudflare(state, &wanted, async |run| run.sync().await).await;
+        let clean =
+            state.clean.take().filter(|(_, at, epoch)| at.elapsed() < resync / 2 && *epoch == self.access.epoch);
+        let (recent, read_at) = clean.map(|(recent, at, _)| (recent, at)).unzip();
+        let (synced, changes) =
+            self.at_cloudflare(state, &wanted, async |run| run.sync_since(recent.as_ref()).await).await;
         let synced = synced?;
         if let Some(account) = state
             .memory
@@ -246,6 +254,9 @@ impl Tunnel<'_> {
             ));
         }
         faults.extend(synced.faults.into_iter().chain(self.only_planned(&changes)));
+        state.clean = faults
+            .is_empty()
+            .then(|| ((wanted, synced.token.clone()), read_at.unwrap_or_else(Instant::now), self.access.epoch));
         (state.seen, state.faults, state.delay) = (synced.seen, faults, None);
         self.store_token(state.memory.id.as_deref().unwrap_or_default(), &synced.token).await
     }

@@ -30,6 +30,8 @@ pub struct DataPlane {
     pub desired: watch::Sender<Option<Arc<Model>>>,
     /// In: why the feeder cannot do its work, for `/readyz` to say while there is nothing to serve.
     pub hindrance: watch::Sender<Option<String>>,
+    /// What this container served before it restarted.
+    pub saved: watch::Sender<Option<Arc<Model>>>,
     pub verdicts: watch::Sender<Verdicts>,
     pub connectors: watch::Sender<States>,
     pub connector_id: watch::Sender<Option<String>>,

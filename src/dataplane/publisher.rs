@@ -2,8 +2,10 @@
 //! culprit is found by halving the changes, and is then held at its last good version while the rest go on.
 
 use super::DataPlane;
-use crate::envoy::Config;
-use crate::model::{Kind, Model, Source, Verdicts};
+use crate::channel::update;
+use crate::envoy::{Config, SYSTEM_CA_BUNDLE};
+use crate::model::chain::Chain;
+use crate::model::{Kind, Listener, Model, Source, Verdicts, upstream::Upstream};
 use crate::supervisor::connectors::Wanted;
 use crate::telemetry::metrics;
 use crate::xds;
@@ -17,7 +19,6 @@ use tokio::time::{Instant, sleep};
 
 /// A listener is refused for the state of the node, such as a taken port, so it is tried again.
 const LISTENER_RETRY: Duration = Duration::from_secs(3);
-const SYSTEM_CA_BUNDLE: &str = "/etc/ssl/certs/ca-certificates.crt";
 
 struct Publisher<'a> {
     server: &'a xds::Server,
@@ -44,7 +45,7 @@ pub async fn run(plane: &DataPlane, server: &xds::Server, connectors: &watch::Se
             continue;
         };
         let started = Instant::now();
-        replace(&plane.needs_envoy, !desired.standby);
+        update(&plane.needs_envoy, !desired.standby);
         // An Envoy that is down must come back to the newest model, not to the one it missed.
         let outdated = async {
             models.changed().await.ok();
@@ -57,8 +58,8 @@ pub async fn run(plane: &DataPlane, server: &xds::Server, connectors: &watch::Se
         }
         let accepted = &publisher.accepted;
         metrics::pushed(started.elapsed(), accepted.listeners.values().map(|listener| listener.routes.len()).sum());
-        replace(&plane.verdicts, publisher.verdicts());
-        replace(connectors, accepted.connectors.clone());
+        update(&plane.verdicts, publisher.verdicts());
+        update(connectors, accepted.connectors.clone());
         plane.accepted.send_replace(Some(accepted.clone()));
         tokio::select! {
             _ = models.changed() => {}
@@ -68,14 +69,8 @@ pub async fn run(plane: &DataPlane, server: &xds::Server, connectors: &watch::Se
     }
 }
 
-fn replace<T: PartialEq>(channel: &watch::Sender<T>, value: T) {
-    if *channel.borrow() != value {
-        channel.send_replace(value);
-    }
-}
-
 fn is_listener(source: &Source) -> bool {
-    matches!(source.kind, Kind::CloudflareTunnel | Kind::Gateway)
+    matches!(source.kind, Kind::CloudflareTunnel | Kind::Gateway | Kind::ListenerSet)
 }
 
 impl Publisher<'_> {
@@ -83,6 +78,13 @@ impl Publisher<'_> {
         if !self.rejected.is_empty() {
             let parts = parts(desired);
             self.rejected.retain(|source, (fingerprint, _)| parts.get(source) == Some(fingerprint));
+        }
+        let refused = desired.refused_patterns();
+        if !refused.is_empty() {
+            let parts = parts(desired);
+            for (source, why) in refused {
+                self.rejected.insert(source.clone(), (parts.get(&source).copied().unwrap_or_default(), why));
+            }
         }
         loop {
             let held: BTreeSet<_> = self.rejected.keys().cloned().collect();
@@ -146,20 +148,27 @@ impl Publisher<'_> {
         model.listeners.retain(|name, listener| {
             listener.routes.retain(|route| !held.contains(&route.rule.source));
             let Some(before) = self.accepted.listeners.get(name) else { return !held.contains(&listener.source) };
+            let routes: Vec<_> = before.routes.iter().filter(|route| held.contains(&route.rule.source)).collect();
+            let chains = if held.contains(&listener.source) { before.chains.as_slice() } else { &[] };
             if held.contains(&listener.source) {
-                listener.origin = before.origin.clone();
+                (listener.origin, listener.chains) = (before.origin.clone(), before.chains.clone());
             }
-            for route in before.routes.iter().filter(|route| held.contains(&route.rule.source)) {
-                for target in route.upstreams().map(|upstream| &upstream.target) {
-                    model
-                        .endpoints
-                        .entry(target.clone())
-                        .or_insert_with(|| self.accepted.endpoints.get(target).cloned().unwrap_or_default());
-                }
-                listener.routes.push(route.clone());
+            let upstreams =
+                routes.iter().flat_map(|route| route.upstreams()).chain(chains.iter().flat_map(Chain::upstreams));
+            for upstream in upstreams {
+                let last = || self.accepted.endpoints.get(&upstream.target).cloned().unwrap_or_default();
+                model.endpoints.entry(upstream.target.clone()).or_insert_with(last);
             }
+            listener.routes.extend(routes.into_iter().cloned());
             true
         });
+        // What is held may name certificates that nothing else does. Those that others share go on being renewed.
+        for name in model.listeners.values().flat_map(Listener::certificates) {
+            model
+                .certificates
+                .entry(name.clone())
+                .or_insert_with(|| self.accepted.certificates.get(name).cloned().unwrap_or_default());
+        }
         // With no listener of ours on its port, a connector would hand visitors to whoever holds that port.
         model.connectors.retain(|name, _| {
             model.listeners.get(name).map(|it| &it.origin) == desired.listeners.get(name).map(|it| &it.origin)
@@ -185,9 +194,17 @@ impl Publisher<'_> {
 /// A fingerprint of what each object puts into the model.
 fn parts(model: &Model) -> BTreeMap<Source, u64> {
     let mut parts: BTreeMap<&Source, DefaultHasher> = BTreeMap::new();
-    for (name, listener) in &model.listeners {
-        listener.origin.hash(parts.entry(&listener.source).or_default());
-        listener.routes.iter().for_each(|route| (name, route).hash(parts.entry(&route.rule.source).or_default()));
+    let content = |name: &String| model.certificates.get(name);
+    for (name, Listener { source, origin, chains, routes, .. }) in &model.listeners {
+        let part = parts.entry(source).or_default();
+        (origin, chains).hash(part);
+        let dialling = chains.iter().flat_map(Chain::upstreams).flat_map(Upstream::certificates);
+        chains.iter().flat_map(Chain::certificates).chain(dialling).for_each(|name| content(name).hash(part));
+        for route in routes {
+            let part = parts.entry(&route.rule.source).or_default();
+            (name, route).hash(part);
+            route.upstreams().flat_map(Upstream::certificates).for_each(|name| content(name).hash(part));
+        }
     }
     parts.into_iter().map(|(source, hasher)| (source.clone(), hasher.finish())).collect()
 }

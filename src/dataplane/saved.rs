@@ -26,18 +26,19 @@ struct Saved {
 pub async fn keep(plane: &DataPlane, folder: &Path) {
     let boot_id = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
     let (mut accepted, mut log) = (plane.accepted.subscribe(), OnChange::default());
-    if timeout(HEAD_START, plane.desired.subscribe().wait_for(Option::is_some)).await.is_err() {
-        match load(&folder.join(FILE)) {
-            Ok(saved) if saved.boot_id == boot_id && !boot_id.is_empty() => {
+    match load(&folder.join(FILE)) {
+        Ok(saved) if saved.boot_id == boot_id && !boot_id.is_empty() => {
+            plane.saved.send_replace(Some(saved.model.clone()));
+            if timeout(HEAD_START, plane.desired.subscribe().wait_for(Option::is_some)).await.is_err() {
                 tracing::info!("serving the saved configuration until the cluster answers");
                 plane.desired.send_replace(Some(saved.model));
             }
-            // Pod addresses are dealt anew after a reboot, so an old endpoint may now be someone else's.
-            Ok(_) => tracing::info!("the saved configuration is from before a reboot; waiting for the cluster"),
-            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
-            Err(error) => {
-                tracing::warn!(kind = %error.kind(), "the saved configuration cannot be read; waiting for the cluster")
-            }
+        }
+        // Pod addresses are dealt anew after a reboot, so an old endpoint may now be someone else's.
+        Ok(_) => tracing::info!("the saved configuration is from before a reboot; waiting for the cluster"),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+        Err(error) => {
+            tracing::warn!(kind = %error.kind(), "the saved configuration cannot be read; waiting for the cluster")
         }
     }
     while accepted.changed().await.is_ok() {

@@ -1,32 +1,43 @@
 //! What a route does with the requests that it matches.
 
-use super::{NEVER, duration, number, route::regex};
-use crate::model::route::{Action, Destination, Forward, HeaderEdit, HeaderEdits, PathEdit, PathMatch, Redirect, Rule};
+use super::route::{regex, string};
+use super::{NEVER, duration, flag, listener::CORS_FILTER, lots, number};
+use crate::model::route::{
+    Action, Cors, Destination, Forward, HeaderEdit, HeaderEdits, Matcher, PathEdit, PathMatch, Redirect, Rule,
+};
 use envoy_types::pb::envoy::config::core::v3::{
     HeaderValue, HeaderValueOption, header_value_option::HeaderAppendAction,
 };
 use envoy_types::pb::envoy::config::route::v3::{
     self as route, redirect_action, route::Action as Does, route_action, weighted_cluster,
 };
+use envoy_types::pb::envoy::extensions::filters::http::cors::v3::CorsPolicy;
 use envoy_types::pb::envoy::r#type::matcher::v3::RegexMatchAndSubstitute;
+use envoy_types::util::pack_any;
+use std::time::Duration;
 
 /// No cluster has this name, so Envoy answers its share with the route's not-found status.
-const INVALID_BACKEND: &str = "invalid";
+pub const INVALID_BACKEND: &str = "invalid";
 /// Only failures from before the backend saw the request, so any method is safe to repeat.
 const RETRY_ON: &str = "connect-failure,refused-stream,reset-before-request";
 
-pub fn route(rule: &Rule) -> route::Route {
+/// A rule that asks for retries also gets those that its backend may have seen.
+const ASKED_RETRY_ON: &str = "connect-failure,refused-stream,reset,retriable-status-codes";
+
+/// The port that clients dial, and whether with TLS. A tunnel has none: its visitors come by 80 or by 443.
+pub type Entrance = Option<(u16, bool)>;
+
+pub fn route(rule: &Rule, entrance: Entrance) -> route::Route {
     let action = match &rule.action {
-        Action::Forward(forward) => Does::Route(forwarding(forward, &rule.matcher.path)),
-        Action::Redirect(redirect) => Does::Redirect(redirection(redirect, &rule.matcher.path)),
-        Action::Respond(status) => {
-            Does::DirectResponse(route::DirectResponseAction { status: (*status).into(), ..Default::default() })
-        }
+        Action::Forward(forward) => Does::Route(forwarding(forward, &rule.matcher)),
+        Action::Redirect(redirect) => Does::Redirect(redirection(redirect, &rule.matcher.path, entrance)),
+        Action::Respond(status) => respond((*status).into()),
     };
     let (request_headers_to_add, request_headers_to_remove) = edits(&rule.edits.request);
     let (response_headers_to_add, response_headers_to_remove) = edits(&rule.edits.response);
     route::Route {
         action: Some(action),
+        typed_per_filter_config: rule.cors.iter().map(|it| (CORS_FILTER.into(), pack_any(cors(it)))).collect(),
         request_headers_to_add,
         request_headers_to_remove,
         response_headers_to_add,
@@ -35,7 +46,39 @@ pub fn route(rule: &Rule) -> route::Route {
     }
 }
 
-fn forwarding(forward: &Forward, matched: &PathMatch) -> route::RouteAction {
+pub fn respond(status: u32) -> Does {
+    Does::DirectResponse(route::DirectResponseAction { status, ..Default::default() })
+}
+
+fn cors(cors: &Cors) -> CorsPolicy {
+    CorsPolicy {
+        allow_origin_string_match: cors.origins.iter().map(string).collect(),
+        allow_methods: cors.methods.join(", "),
+        allow_headers: cors.headers.join(", "),
+        expose_headers: cors.exposed.join(", "),
+        max_age: cors.max_age.to_string(),
+        allow_credentials: flag(cors.credentials),
+        forward_not_matching_preflights: flag(false),
+        ..Default::default()
+    }
+}
+
+fn retries(forward: &Forward) -> route::RetryPolicy {
+    let asked = forward.retry.as_ref();
+    let back_off =
+        |base: Duration| route::retry_policy::RetryBackOff { base_interval: duration(base), max_interval: None };
+    route::RetryPolicy {
+        retry_on: if asked.is_some() { ASKED_RETRY_ON } else { RETRY_ON }.into(),
+        num_retries: number(asked.map_or(2, |retry| retry.attempts)),
+        retriable_status_codes: asked.map(|retry| retry.codes.clone()).unwrap_or_default(),
+        retry_back_off: asked.and_then(|retry| retry.backoff).filter(|base| !base.is_zero()).map(back_off),
+        per_try_timeout: forward.attempt_timeout.and_then(duration),
+        ..Default::default()
+    }
+}
+
+fn forwarding(forward: &Forward, matcher: &Matcher) -> route::RouteAction {
+    use route_action::ClusterNotFoundResponseCode::{InternalServerError, ServiceUnavailable};
     let clusters = match forward.destinations.as_slice() {
         [Destination { upstream: Some(upstream), edits, .. }] if *edits == HeaderEdits::default() => {
             route_action::ClusterSpecifier::Cluster(upstream.name())
@@ -45,19 +88,21 @@ fn forwarding(forward: &Forward, matched: &PathMatch) -> route::RouteAction {
             ..Default::default()
         }),
     };
-    let per_try_timeout = forward.attempt_timeout.and_then(duration);
+    let mirrors = forward.mirrors.iter().map(|(upstream, share)| route_action::RequestMirrorPolicy {
+        cluster: upstream.name(),
+        runtime_fraction: lots(*share),
+        disable_shadow_host_suffix_append: true,
+        ..Default::default()
+    });
     route::RouteAction {
         cluster_specifier: Some(clusters),
-        cluster_not_found_response_code: route_action::ClusterNotFoundResponseCode::InternalServerError.into(),
+        cluster_not_found_response_code: if matcher.grpc.is_some() { ServiceUnavailable } else { InternalServerError }
+            .into(),
         timeout: forward.timeout.and_then(duration).or(NEVER),
-        retry_policy: Some(route::RetryPolicy {
-            retry_on: RETRY_ON.into(),
-            num_retries: number(2),
-            per_try_timeout,
-            ..Default::default()
-        }),
+        retry_policy: Some(retries(forward)),
+        request_mirror_policies: mirrors.collect(),
         host_rewrite_specifier: forward.host.clone().map(route_action::HostRewriteSpecifier::HostRewriteLiteral),
-        regex_rewrite: forward.path.as_ref().map(|edit| substitution(edit, matched)),
+        regex_rewrite: forward.path.as_ref().map(|edit| substitution(edit, &matcher.path)),
         ..Default::default()
     }
 }
@@ -76,7 +121,19 @@ fn share(destination: &Destination) -> weighted_cluster::ClusterWeight {
     }
 }
 
-fn redirection(redirect: &Redirect, matched: &PathMatch) -> route::RedirectAction {
+/// The port to write in the location. With none, Envoy keeps the request's unless the host changes.
+fn redirect_port(redirect: &Redirect, entrance: Entrance) -> Option<u16> {
+    let usual = |secure: bool| if secure { 443 } else { 80 };
+    let secure = redirect.scheme.as_deref().map(|scheme| scheme == "https");
+    let Some((dialled, dialled_secure)) = entrance else {
+        return redirect.port.filter(|port| secure.map_or(!matches!(port, 80 | 443), |secure| *port != usual(secure)));
+    };
+    let port = redirect.port.or(secure.map(usual)).unwrap_or(dialled);
+    let would_be_kept = redirect.host.is_none() && dialled != usual(dialled_secure);
+    (would_be_kept || port != usual(secure.unwrap_or(dialled_secure))).then_some(port)
+}
+
+fn redirection(redirect: &Redirect, matched: &PathMatch, entrance: Entrance) -> route::RedirectAction {
     use redirect_action::RedirectResponseCode as Code;
     let code = match redirect.status {
         301 => Code::MovedPermanently,
@@ -85,13 +142,12 @@ fn redirection(redirect: &Redirect, matched: &PathMatch) -> route::RedirectActio
         308 => Code::PermanentRedirect,
         _ => Code::Found,
     };
-    let is_implied =
-        |port: &u16| matches!((redirect.scheme.as_deref(), port), (Some("http"), 80) | (Some("https"), 443));
+
     route::RedirectAction {
         response_code: code.into(),
         scheme_rewrite_specifier: redirect.scheme.clone().map(redirect_action::SchemeRewriteSpecifier::SchemeRedirect),
         host_redirect: redirect.host.clone().unwrap_or_default(),
-        port_redirect: redirect.port.filter(|port| !is_implied(port)).unwrap_or_default().into(),
+        port_redirect: redirect_port(redirect, entrance).unwrap_or_default().into(),
         path_rewrite_specifier: redirect
             .path
             .as_ref()

@@ -16,8 +16,8 @@ use std::path::Path;
 /// The statistic that counts requests in flight, on all listeners.
 pub const ACTIVE_REQUESTS: &str = "http.http.downstream_rq_active";
 const XDS_CLUSTER: &str = "xds";
-/// Envoy's default of 100 refuses everyday patterns.
-const MAX_REGEX_PROGRAM: f64 = 4096.0;
+/// Patterns are measured before Envoy sees them, by a count that is not quite its own.
+const MAX_REGEX_PROGRAM: f64 = 10.0 * crate::model::pattern::MAX_PROGRAM as f64;
 
 /// The bootstrap as a binary protobuf file.
 pub fn encode(xds_socket: &Path, admin_socket: &Path) -> Vec<u8> {

@@ -1,22 +1,22 @@
 //! One cluster for each backend, and its endpoints.
 
-use super::{duration, from_ads, number, socket_address};
+use super::{duration, from_ads, number, socket_address, tls::Store};
 use crate::model::upstream::{Tls, Transport};
 use envoy_types::pb::envoy::config::cluster::v3::{self as cluster, Cluster, cluster as kind};
 use envoy_types::pb::envoy::config::core::v3 as core;
 use envoy_types::pb::envoy::config::endpoint::v3::{self as endpoint, ClusterLoadAssignment};
-use envoy_types::pb::envoy::extensions::transport_sockets::tls::v3 as tls;
+
 use envoy_types::pb::envoy::extensions::upstreams::http::v3::{HttpProtocolOptions, http_protocol_options as options};
 use envoy_types::pb::google::protobuf::Any;
 use envoy_types::util::pack_any;
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::net::SocketAddr;
-use std::path::Path;
+
 use std::time::Duration;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
-pub fn build(name: &str, transport: &Transport, ca_bundle: &Path) -> Cluster {
+pub fn build(name: &str, transport: &Transport, store: &Store) -> Cluster {
     // Envoy's default of 1,024 would turn away the 1,025th WebSocket.
     let unlimited = number(u32::MAX);
     let thresholds = cluster::circuit_breakers::Thresholds {
@@ -26,7 +26,7 @@ pub fn build(name: &str, transport: &Transport, ca_bundle: &Path) -> Cluster {
         max_retries: unlimited,
         ..Default::default()
     };
-    let plain = !transport.http2 && transport.tls.is_none() && transport.idle_timeout.is_none();
+    let plain = transport.raw || (!transport.http2 && transport.tls.is_none() && transport.idle_timeout.is_none());
     Cluster {
         name: name.into(),
         cluster_discovery_type: Some(kind::ClusterDiscoveryType::Type(kind::DiscoveryType::Eds.into())),
@@ -38,7 +38,7 @@ pub fn build(name: &str, transport: &Transport, ca_bundle: &Path) -> Cluster {
         } else {
             protocol(transport.http2, transport.idle_timeout, transport.tls.as_ref())
         },
-        transport_socket: transport.tls.as_ref().map(|tls| tls_socket(tls, transport.http2, ca_bundle)),
+        transport_socket: store.client(transport),
         upstream_connection_options: transport.tcp_keepalive.map(|idle| cluster::UpstreamConnectionOptions {
             tcp_keepalive: Some(core::TcpKeepalive {
                 keepalive_time: number(idle.as_secs() as u32),
@@ -70,34 +70,18 @@ pub fn protocol(http2: bool, idle_timeout: Option<Duration>, tls: Option<&Tls>) 
     HashMap::from([("envoy.extensions.upstreams.http.v3.HttpProtocolOptions".into(), pack_any(options))])
 }
 
-fn tls_socket(settings: &Tls, http2: bool, ca_bundle: &Path) -> core::TransportSocket {
-    let roots = core::DataSource {
-        specifier: Some(core::data_source::Specifier::Filename(ca_bundle.display().to_string())),
-        ..Default::default()
-    };
-    let validation = tls::CertificateValidationContext { trusted_ca: Some(roots), ..Default::default() };
-    let common = tls::CommonTlsContext {
-        alpn_protocols: vec![if http2 { "h2" } else { "http/1.1" }.into()],
-        // As a client, Envoy stops at TLS 1.2 unless told.
-        tls_params: Some(tls::TlsParameters {
-            tls_maximum_protocol_version: tls::tls_parameters::TlsProtocol::TlSv13.into(),
-            ..Default::default()
-        }),
-        validation_context_type: settings
-            .verify
-            .then_some(tls::common_tls_context::ValidationContextType::ValidationContext(validation)),
-        ..Default::default()
-    };
-    let context = tls::UpstreamTlsContext {
-        common_tls_context: Some(common),
-        sni: settings.server_name.clone().unwrap_or_default(),
-        auto_sni_san_validation: settings.verify,
-        ..Default::default()
-    };
-    core::TransportSocket {
-        name: "tls".into(),
-        config_type: Some(core::transport_socket::ConfigType::TypedConfig(pack_any(context))),
+/// Each group gets its weight's share, however many addresses it has.
+pub fn weighted_endpoints(name: &str, groups: &[(u32, &[SocketAddr])]) -> ClusterLoadAssignment {
+    let total: u64 = groups.iter().map(|(weight, _)| u64::from(*weight)).sum();
+    let mut weights: BTreeMap<SocketAddr, u64> = BTreeMap::new();
+    for (weight, addresses) in groups {
+        let each = u64::from(*weight) * 1_000_000 / (total * addresses.len() as u64).max(1);
+        addresses.iter().for_each(|address| *weights.entry(*address).or_default() += each.max(1));
     }
+    let mut assignment = assignment(name, weights.keys().copied().map(socket_address));
+    let hosts = assignment.endpoints.iter_mut().flat_map(|locality| &mut locality.lb_endpoints);
+    hosts.zip(weights.values()).for_each(|(host, weight)| host.load_balancing_weight = number(*weight as u32));
+    assignment
 }
 
 pub fn endpoints(name: &str, addresses: &[SocketAddr]) -> ClusterLoadAssignment {

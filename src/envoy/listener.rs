@@ -1,31 +1,138 @@
-//! The listener that one tunnel's cloudflared feeds. It holds no route, so a route change never replaces it.
+//! Listeners. An HTTP one holds no route, so a route change never replaces it.
 
-use super::{NEVER, flag, from_ads, number, private_socket, socket_address};
-use crate::model::Origin;
-use envoy_types::pb::envoy::config::listener::v3::{Filter, FilterChain, Listener, filter};
-use envoy_types::pb::envoy::extensions::filters::http::router::v3::Router;
+use super::{NEVER, action::INVALID_BACKEND, flag, from_ads, number, private_socket, socket_address, tls};
+use crate::model::chain::{Chain, Share};
+use crate::model::{self, Origin};
+use envoy_types::pb::envoy::config::core::v3::{self as core, socket_address::Protocol};
+use envoy_types::pb::envoy::config::listener::v3::{
+    Filter, FilterChain, FilterChainMatch, Listener, ListenerFilter, filter, listener_filter,
+};
+use envoy_types::pb::envoy::extensions::filters::http::{cors::v3::Cors, router::v3::Router};
+use envoy_types::pb::envoy::extensions::filters::listener::tls_inspector::v3::TlsInspector;
 use envoy_types::pb::envoy::extensions::filters::network::http_connection_manager::v3::{
     HttpConnectionManager, HttpFilter, Rds, http_connection_manager as manager, http_filter,
 };
+use envoy_types::pb::envoy::extensions::filters::network::tcp_proxy::v3::{TcpProxy, tcp_proxy};
+use envoy_types::pb::envoy::extensions::filters::udp::udp_proxy::v3::{self as udp, UdpProxyConfig};
+use envoy_types::pb::google::protobuf::Any;
+use envoy_types::pb::xds::core::v3::TypedExtensionConfig;
+use envoy_types::pb::xds::r#type::matcher::v3::{Matcher, matcher};
 use envoy_types::util::pack_any;
 use std::net::Ipv4Addr;
 
+pub const CORS_FILTER: &str = "envoy.filters.http.cors";
 /// Cloudflare lets 128 KiB of headers through.
 const MAX_HEADERS_KIB: u32 = 128;
 
-pub fn build(name: &str, origin: &Origin) -> Listener {
+pub fn table_name(listener: &str, chain: Option<&Chain>) -> String {
+    chain.map_or_else(|| listener.into(), |chain| format!("{listener} {}", chain.server_name))
+}
+
+pub fn build(name: &str, listener: &model::Listener) -> Listener {
+    let origin = &listener.origin;
+    let filter_chain = |chain: Option<&Chain>| {
+        let stream = chain.and_then(|chain| chain.stream.as_ref());
+        let config = stream.map_or_else(|| http(table_name(name, chain), origin), |shares| tcp(shares));
+        let name = if stream.is_some() { "tcp" } else { "http" }.into();
+        FilterChain {
+            filter_chain_match: chain.filter(|chain| !chain.server_name.is_any()).map(|chain| FilterChainMatch {
+                server_names: vec![chain.server_name.to_string()],
+                ..Default::default()
+            }),
+            transport_socket: chain.and_then(|chain| tls::server(chain.tls.as_ref()?, stream.is_none())),
+            filters: vec![Filter { name, config_type: Some(filter::ConfigType::TypedConfig(config)) }],
+            ..Default::default()
+        }
+    };
+    // The inspector waits for the client to speak first, which one of SSH or MySQL may never do.
+    let reads_names = listener.chains.iter().any(|chain| chain.tls.is_some() || !chain.server_name.is_any());
+    let chains = listener.chains.iter().map(Some).chain(listener.chains.is_empty().then_some(None));
+    Listener {
+        name: name.into(),
+        address: match origin {
+            Origin::Loopback(port) => socket_address((Ipv4Addr::LOCALHOST, *port).into()),
+            Origin::Pod(port) | Origin::PodUdp(port) => socket_address((Ipv4Addr::UNSPECIFIED, *port).into()),
+            Origin::Socket(path) => private_socket(path),
+        },
+        listener_filters: reads_names
+            .then(|| first("tls_inspector", pack_any(TlsInspector::default())))
+            .into_iter()
+            .collect(),
+        filter_chains: chains.map(filter_chain).collect(),
+        ..Default::default()
+    }
+}
+
+/// Its cluster has its name.
+pub fn udp(name: &str, port: u16) -> Listener {
+    let route = TypedExtensionConfig {
+        name: "route".into(),
+        typed_config: Some(pack_any(udp::Route { cluster: name.into() })),
+    };
+    let always = matcher::OnMatch { on_match: Some(matcher::on_match::OnMatch::Action(route)), ..Default::default() };
+    let matcher = Matcher { on_no_match: Some(always.into()), ..Default::default() };
+    let proxy = UdpProxyConfig {
+        stat_prefix: "udp".into(),
+        route_specifier: Some(udp::udp_proxy_config::RouteSpecifier::Matcher(matcher)),
+        ..Default::default()
+    };
+    let mut address = socket_address((Ipv4Addr::UNSPECIFIED, port).into());
+    if let Some(core::Address { address: Some(core::address::Address::SocketAddress(socket)) }) = &mut address {
+        socket.protocol = Protocol::Udp.into();
+    }
+    Listener {
+        name: name.into(),
+        address,
+        listener_filters: vec![first("udp_proxy", pack_any(proxy))],
+        ..Default::default()
+    }
+}
+
+fn first(name: &str, config: Any) -> ListenerFilter {
+    ListenerFilter {
+        name: name.into(),
+        config_type: Some(listener_filter::ConfigType::TypedConfig(config)),
+        ..Default::default()
+    }
+}
+
+fn tcp(shares: &[Share]) -> Any {
+    let share = |share: &Share| tcp_proxy::weighted_cluster::ClusterWeight {
+        name: share.upstream.as_ref().map_or_else(|| INVALID_BACKEND.into(), |upstream| upstream.name()),
+        weight: share.weight,
+        ..Default::default()
+    };
+    let clusters = match shares {
+        [] => tcp_proxy::ClusterSpecifier::Cluster(INVALID_BACKEND.into()),
+        _ => tcp_proxy::ClusterSpecifier::WeightedClusters(tcp_proxy::WeightedCluster {
+            clusters: shares.iter().map(share).collect(),
+        }),
+    };
+    pack_any(TcpProxy {
+        stat_prefix: "tcp".into(),
+        cluster_specifier: Some(clusters),
+        idle_timeout: NEVER,
+        max_connect_attempts: number(3),
+        ..Default::default()
+    })
+}
+
+fn http(table: String, origin: &Origin) -> Any {
+    let filter = |name: &str, config: Any, disabled: bool| HttpFilter {
+        name: name.into(),
+        config_type: Some(http_filter::ConfigType::TypedConfig(config)),
+        disabled,
+        ..Default::default()
+    };
     let router = Router { suppress_envoy_headers: true, dynamic_stats: flag(false), ..Default::default() };
-    let manager = HttpConnectionManager {
+    pack_any(HttpConnectionManager {
         stat_prefix: "http".into(),
         route_specifier: Some(manager::RouteSpecifier::Rds(Rds {
             config_source: from_ads(),
-            route_config_name: name.into(),
+            route_config_name: table,
         })),
-        http_filters: vec![HttpFilter {
-            name: "router".into(),
-            config_type: Some(http_filter::ConfigType::TypedConfig(pack_any(router))),
-            ..Default::default()
-        }],
+        // A route with a CORS policy turns that filter on. The others do not pay for it.
+        http_filters: vec![filter(CORS_FILTER, pack_any(Cors {}), true), filter("router", pack_any(router), false)],
         upgrade_configs: vec![manager::UpgradeConfig { upgrade_type: "websocket".into(), ..Default::default() }],
         stream_idle_timeout: NEVER,
         normalize_path: flag(true),
@@ -38,16 +145,5 @@ pub fn build(name: &str, origin: &Origin) -> Listener {
         skip_xff_append: true,
         server_header_transformation: manager::ServerHeaderTransformation::PassThrough.into(),
         ..Default::default()
-    };
-    let filter = Filter { name: "http".into(), config_type: Some(filter::ConfigType::TypedConfig(pack_any(manager))) };
-    Listener {
-        name: name.into(),
-        address: match origin {
-            Origin::Loopback(port) => socket_address((Ipv4Addr::LOCALHOST, *port).into()),
-            Origin::Pod(port) => socket_address((Ipv4Addr::UNSPECIFIED, *port).into()),
-            Origin::Socket(path) => private_socket(path),
-        },
-        filter_chains: vec![FilterChain { filters: vec![filter], ..Default::default() }],
-        ..Default::default()
-    }
+    })
 }

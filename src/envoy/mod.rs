@@ -3,17 +3,25 @@
 mod action;
 pub mod bootstrap;
 mod cluster;
+pub mod json;
 mod listener;
 mod route;
+mod tls;
 
-use crate::model::{Model, fingerprint, upstream::Upstream};
+use crate::model::upstream::{Transport, Upstream};
+use crate::model::{Model, Origin, chain::Chain, fingerprint};
 use envoy_types::pb::envoy::config::core::v3 as core;
+use envoy_types::pb::envoy::r#type::v3::{FractionalPercent, fractional_percent};
 use envoy_types::pb::google::protobuf::{Any, BoolValue, Duration, UInt32Value};
 use envoy_types::util::pack_any;
 use std::collections::{BTreeMap, HashSet};
-use std::net::SocketAddr;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::Path;
 use std::sync::Arc;
+
+pub const SYSTEM_CA_BUNDLE: &str = "/etc/ssl/certs/ca-certificates.crt";
+/// Where an invalid backend's share of datagrams goes: a port of the proxy pod's own on which nothing listens.
+const DISCARD: &[SocketAddr] = &[SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 9)];
 
 #[derive(Clone)]
 pub struct Resource {
@@ -30,28 +38,53 @@ pub struct Config {
     pub endpoints: Resources,
     pub listeners: Resources,
     pub routes: Resources,
+    pub secrets: Resources,
 }
 
 impl Config {
     /// Encodes only what differs from `previous`.
     pub fn build(model: &Model, previous: &Self, ca_bundle: &Path) -> Self {
-        let mut config = Self::default();
+        let (mut config, store) = (Self::default(), tls::Store { certificates: &model.certificates, ca_bundle });
+        let addresses_of = |upstream: &Upstream| model.endpoints.get(&upstream.target).map_or(&[][..], Vec::as_slice);
         let mut upstreams: HashSet<&Upstream> = HashSet::new();
         for (name, listener) in &model.listeners {
-            add(&mut config.listeners, &previous.listeners, name, &listener.origin, || {
-                pack_any(listener::build(name, &listener.origin))
+            if let Origin::PodUdp(port) = listener.origin {
+                // Envoy's UDP proxy takes one cluster, so the weights go on its endpoints.
+                let shares = listener.chains.iter().flat_map(|chain| chain.stream.iter().flatten());
+                let groups: Vec<_> =
+                    shares.map(|share| (share.weight, share.upstream.as_ref().map_or(DISCARD, addresses_of))).collect();
+                add(&mut config.listeners, &previous.listeners, name, &port, || pack_any(listener::udp(name, port)));
+                add(&mut config.clusters, &previous.clusters, name, name, || {
+                    pack_any(cluster::build(name, &Transport::default(), &store))
+                });
+                add(&mut config.endpoints, &previous.endpoints, name, &groups, || {
+                    pack_any(cluster::weighted_endpoints(name, &groups))
+                });
+                continue;
+            }
+            add(&mut config.listeners, &previous.listeners, name, &(&listener.origin, &listener.chains), || {
+                pack_any(listener::build(name, listener))
             });
-            let hosts = (&listener.reserved, &listener.routes);
-            add(&mut config.routes, &previous.routes, name, &hosts, || pack_any(route::configuration(name, listener)));
-            upstreams.extend(listener.routes.iter().flat_map(|route| route.upstreams()));
+            let http_chains = listener.chains.iter().filter(|chain| chain.stream.is_none()).map(Some);
+            for chain in http_chains.chain(listener.chains.is_empty().then_some(None)) {
+                let table = listener::table_name(name, chain);
+                add(&mut config.routes, &previous.routes, &table, listener, || {
+                    pack_any(route::configuration(&table, listener, chain))
+                });
+            }
+            for name in listener.chains.iter().flat_map(Chain::certificates) {
+                add(&mut config.secrets, &previous.secrets, name, &store.get(name), || pack_any(store.secret(name)));
+            }
+            upstreams.extend(listener.upstreams());
         }
         for upstream in upstreams {
-            let name = upstream.name();
-            let addresses = model.endpoints.get(&upstream.target).map_or(&[][..], Vec::as_slice);
-            add(&mut config.clusters, &previous.clusters, &name, upstream, || {
-                pack_any(cluster::build(&name, &upstream.transport, ca_bundle))
+            let (name, addresses) = (upstream.name(), addresses_of(upstream));
+            let certificates: Vec<_> = upstream.certificates().map(|name| store.get(name)).collect();
+            add(&mut config.clusters, &previous.clusters, &name, &(upstream, &certificates), || {
+                pack_any(cluster::build(&name, &upstream.transport, &store))
             });
-            add(&mut config.endpoints, &previous.endpoints, &name, &addresses, || {
+            // A cluster that has changed is not used until it is sent its endpoints again.
+            add(&mut config.endpoints, &previous.endpoints, &name, &(addresses, &certificates), || {
                 pack_any(cluster::endpoints(&name, addresses))
             });
         }
@@ -112,4 +145,11 @@ fn number(value: u32) -> Option<UInt32Value> {
 
 fn flag(value: bool) -> Option<BoolValue> {
     Some(BoolValue { value })
+}
+
+/// So many in a million.
+fn lots(count: u32) -> Option<core::RuntimeFractionalPercent> {
+    let share =
+        FractionalPercent { numerator: count, denominator: fractional_percent::DenominatorType::Million.into() };
+    Some(core::RuntimeFractionalPercent { default_value: Some(share), ..Default::default() })
 }

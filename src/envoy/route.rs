@@ -1,8 +1,8 @@
 //! Virtual hosts and what their routes match.
 
-use super::action;
+use super::{action, lots};
 use crate::model::route::{Matcher, PathMatch, Route, TextMatch};
-use crate::model::{Listener, hostname::Host};
+use crate::model::{Listener, chain::Chain, hostname::Host};
 use envoy_types::pb::envoy::config::core::v3::header_value_option::HeaderAppendAction;
 use envoy_types::pb::envoy::config::route::v3::{self as route, route_match::PathSpecifier};
 use envoy_types::pb::envoy::r#type::matcher::v3::{RegexMatcher, StringMatcher, string_matcher::MatchPattern};
@@ -12,17 +12,35 @@ const VISITOR: &str = "%REQ(cf-connecting-ip)%";
 const PEER: &str = "%DOWNSTREAM_DIRECT_REMOTE_ADDRESS_WITHOUT_PORT%";
 const UNTRUSTED: [&str; 3] = ["forwarded", "x-forwarded-port", "x-envoy-external-address"];
 
-pub fn configuration(name: &str, listener: &Listener) -> route::RouteConfiguration {
+const MISDIRECTED: u32 = 421;
+
+/// The table for connections to `chain`, or for plain HTTP.
+pub fn configuration(name: &str, listener: &Listener, chain: Option<&Chain>) -> route::RouteConfiguration {
     let mut hosts: BTreeMap<&Host, Vec<&Route>> = listener.reserved.iter().map(|host| (host, Vec::new())).collect();
     listener.routes.iter().for_each(|route| hosts.entry(&route.host).or_default().push(route));
-    let virtual_host = |(host, mut routes): (&Host, Vec<&Route>)| {
+    hosts.retain(|host, _| {
+        let covering = listener.chains.iter().filter(|chain| chain.server_name.covers(host));
+        covering.max_by_key(|chain| chain.server_name.specificity()) == chain
+    });
+    let entrance = listener.port.map(|port| (port, chain.is_some()));
+    let served = hosts.into_iter().map(|(host, mut routes)| {
         routes.sort_by(|a, b| a.precedence(b));
-        let routes = routes
-            .into_iter()
-            .map(|route| route::Route { r#match: Some(matcher(route)), ..action::route(&route.rule) })
-            .collect();
-        route::VirtualHost { name: host.to_string(), domains: vec![host.to_string()], routes, ..Default::default() }
+        virtual_host(
+            host,
+            routes.iter().map(|it| route::Route { r#match: Some(matcher(it)), ..action::route(&it.rule, entrance) }),
+        )
+    });
+    // A client that reuses a connection for another certificate's host is told to make a new one.
+    let misdirected = route::Route {
+        r#match: Some(route::RouteMatch {
+            path_specifier: Some(PathSpecifier::Prefix("/".into())),
+            ..Default::default()
+        }),
+        action: Some(action::respond(MISDIRECTED)),
+        ..Default::default()
     };
+    let others = listener.chains.iter().filter(|other| Some(*other) != chain);
+    let others = others.map(|other| virtual_host(&other.server_name, [misdirected.clone()]));
     // Cloudflare appends to what a visitor sends in these, or passes it on, so they are written afresh.
     let address = if listener.origin.is_fed_by_cloudflared() { VISITOR } else { PEER };
     let mut forwarded =
@@ -30,7 +48,7 @@ pub fn configuration(name: &str, listener: &Listener) -> route::RouteConfigurati
     forwarded.extend((address == PEER).then_some(("cf-connecting-ip", PEER)));
     route::RouteConfiguration {
         name: name.into(),
-        virtual_hosts: hosts.into_iter().map(virtual_host).collect(),
+        virtual_hosts: served.chain(others).collect(),
         ignore_port_in_host_matching: true,
         request_headers_to_remove: forwarded.iter().map(|(name, _)| *name).chain(UNTRUSTED).map(String::from).collect(),
         request_headers_to_add: forwarded
@@ -42,8 +60,13 @@ pub fn configuration(name: &str, listener: &Listener) -> route::RouteConfigurati
     }
 }
 
+fn virtual_host(host: &Host, routes: impl IntoIterator<Item = route::Route>) -> route::VirtualHost {
+    let routes = routes.into_iter().collect();
+    route::VirtualHost { name: host.to_string(), domains: vec![host.to_string()], routes, ..Default::default() }
+}
+
 fn matcher(route: &Route) -> route::RouteMatch {
-    let Matcher { path, method, headers, query } = &route.rule.matcher;
+    let Matcher { path, method, headers, query, grpc, lots: share } = &route.rule.matcher;
     let path = match path {
         PathMatch::Exact(path) => PathSpecifier::Path(path.clone()),
         PathMatch::Regex(pattern) => PathSpecifier::SafeRegex(regex(pattern)),
@@ -54,7 +77,8 @@ fn matcher(route: &Route) -> route::RouteMatch {
     let suffix = route.host.wildcard_suffix().filter(|_| route.one_label);
     let one_label = suffix.map(|suffix| TextMatch::Regex(format!(r"(?i)[^.]+{}(:\d+)?", regex_syntax::escape(suffix))));
     let method = method.clone().map(TextMatch::Exact);
-    let pseudo = [(":authority", &one_label), (":method", &method)]
+    let scheme = route.plain_only.then(|| TextMatch::Exact("http".into()));
+    let pseudo = [(":authority", &one_label), (":method", &method), ("x-forwarded-proto", &scheme)]
         .into_iter()
         .filter_map(|(name, text)| Some((name, text.as_ref()?)));
     let header = |(name, text): (&str, &TextMatch)| route::HeaderMatcher {
@@ -72,11 +96,13 @@ fn matcher(route: &Route) -> route::RouteMatch {
         path_specifier: Some(path),
         headers: pseudo.chain(headers.iter().map(|(name, text)| (name.as_str(), text))).map(header).collect(),
         query_parameters: query.iter().map(parameter).collect(),
+        grpc: grpc.map(|_| Default::default()),
+        runtime_fraction: share.and_then(lots),
         ..Default::default()
     }
 }
 
-fn string(text: &TextMatch) -> StringMatcher {
+pub fn string(text: &TextMatch) -> StringMatcher {
     let pattern = match text {
         TextMatch::Exact(text) => MatchPattern::Exact(text.clone()),
         TextMatch::Regex(pattern) => MatchPattern::SafeRegex(regex(pattern)),

@@ -2,7 +2,7 @@
 
 use super::wire::{self, ModelReply, ModelRequest, Report, ReportReply};
 use super::{CANARY, proxy_name, reach};
-use crate::model::{Key, Model, Verdicts, digest, fingerprint, upstream::ServicePort};
+use crate::model::{Key, Kind, Model, Source, Verdicts, digest, fingerprint, upstream::ServicePort};
 use crate::telemetry::{health, logs::OnChange};
 use bytes::Bytes;
 use http::{Request, Response, StatusCode, header};
@@ -67,7 +67,7 @@ struct State {
     reviews: HashMap<String, (Key, Instant)>,
     proxies: BTreeMap<Key, BTreeMap<String, Heard>>,
     last_served: BTreeMap<Key, Instant>,
-    /// The first and the last report of an unbroken run.
+    /// The first and the last of an unbroken run of reports, from the canary or from proxies that serve.
     canary: Option<(Instant, Instant)>,
 }
 
@@ -77,6 +77,14 @@ pub struct Hub {
     /// What the proxies' Envoys have refused.
     pub verdicts: watch::Sender<Verdicts>,
     state: Arc<Mutex<State>>,
+}
+
+impl State {
+    fn network_works(&mut self) {
+        let now = Instant::now();
+        self.canary =
+            Some((self.canary.filter(|(_, last)| now - *last < SILENCE / 2).map_or(now, |(first, _)| first), now));
+    }
 }
 
 impl Offer {
@@ -200,11 +208,7 @@ impl Hub {
                 serde_json::to_vec(&ReportReply { peers: offer.peers.clone(), blocked, from_controller, advisory })
             }
             (wire::REPORT_PATH, None) if account == Key::new(&offer.namespace, CANARY) => {
-                let (mut state, now) = (self.state(), Instant::now());
-                state.canary = Some((
-                    state.canary.filter(|(_, last)| now - *last < SILENCE / 2).map_or(now, |(first, _)| first),
-                    now,
-                ));
+                self.state().network_works();
                 serde_json::to_vec(&ReportReply { peers: offer.peers.clone(), ..ReportReply::default() })
             }
             _ => return Err(StatusCode::FORBIDDEN),
@@ -246,7 +250,10 @@ impl Hub {
         let is_news =
             |offer: &Arc<Offer>| offer.models.get(tunnel).is_none_or(|(version, _)| *version != request.known);
         timeout(wire::LONG_POLL, self.offer.subscribe().wait_for(is_news)).await.ok();
-        let (version, model) = self.offer.borrow().models.get(tunnel).cloned().ok_or(StatusCode::FORBIDDEN)?;
+        let (version, mut model) = self.offer.borrow().models.get(tunnel).cloned().ok_or(StatusCode::FORBIDDEN)?;
+        if !request.reads_chains {
+            Arc::make_mut(&mut model).listeners.retain(|_, listener| listener.chains.is_empty());
+        }
         Ok(ModelReply { version, model: (version != request.known).then_some(model) })
     }
 
@@ -255,13 +262,19 @@ impl Hub {
         let (blocked, _) = reach::probe(model, std::mem::take(&mut report.unreachable)).await;
         // A proxy runs in a tenant's namespace, so it is believed only about its own tunnel's routes.
         let routes = || model.listeners.values().flat_map(|listener| &listener.routes);
-        report.rejected.retain(|(source, _)| routes().any(|route| route.rule.source == *source));
+        let is_own_listener = |source: &Source| {
+            source.kind != Kind::CloudflareTunnel && model.listeners.values().any(|it| it.source == *source)
+        };
+        report
+            .rejected
+            .retain(|(source, _)| is_own_listener(source) || routes().any(|route| route.rule.source == *source));
         report.held.retain(|backend| {
             report.rejected.iter().any(|(source, _)| source.key.namespace == backend.service.namespace)
         });
         let (mut state, at) = (self.state(), Instant::now());
         if report.connected && blocked.is_empty() {
             state.last_served.insert(tunnel.clone(), at);
+            state.network_works();
         }
         let pods = state.proxies.entry(tunnel.clone()).or_default();
         pods.retain(|_, heard| at - heard.at < MEMORY);
@@ -285,6 +298,6 @@ impl Hub {
             rejected: reports().flat_map(|it| it.rejected.clone()).collect(),
             held: reports().flat_map(|it| it.held.clone()).collect(),
         };
-        self.verdicts.send_if_modified(|current| std::mem::replace(current, verdicts) != *current);
+        crate::channel::update(&self.verdicts, verdicts);
     }
 }

@@ -1,7 +1,7 @@
 //! Which part of the whole model each pod serves.
 
 use crate::api::edge_pod::{Handoff, Stage};
-use crate::model::{Key, Listener, Model, Verdicts};
+use crate::model::{Key, Listener, Model, Verdicts, tunnel_of};
 use crate::supervisor::connectors::States;
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -21,11 +21,13 @@ pub fn for_edge(whole: &Arc<Model>, handoff: &Handoff, running: &States) -> Arc<
     model.connectors.retain(|name, _| !handed.contains(name));
     model.required_connector.take_if(|name| handed.contains(name));
     // A listener outlives its connector's drain.
-    model.listeners.retain(|name, _| !handed.contains(name) || running.contains_key(name));
+    model
+        .listeners
+        .retain(|name, _| handed.iter().all(|it| it != tunnel_of(name)) || running.contains_key(tunnel_of(name)));
     Arc::new(if model.listeners.is_empty() { standby() } else { model })
 }
 
-/// One tunnel's listeners, backends and token, and nothing of any other's.
+/// One tunnel's listeners, backends, certificates and token, and nothing of any other's.
 pub fn for_proxy(
     whole: &Model,
     tunnel: &Key,
@@ -34,12 +36,10 @@ pub fn for_proxy(
 ) -> Model {
     let name = tunnel.to_string();
     let mut listeners = on_pod_address.clone();
-    listeners.extend(whole.listeners.get(&name).map(|listener| (name.clone(), listener.clone())));
-    let used = listeners
-        .values()
-        .flat_map(|listener| &listener.routes)
-        .flat_map(|route| route.upstreams())
-        .map(|upstream| &upstream.target);
+    let fed = whole.listeners.iter().filter(|(listener, _)| tunnel_of(listener) == name);
+    listeners.extend(fed.map(|(name, listener)| (name.clone(), listener.clone())));
+    let certificates = listeners.values().flat_map(Listener::certificates);
+    let used = listeners.values().flat_map(Listener::upstreams).map(|upstream| &upstream.target);
     // The backends of a refused route's last good version are in no route of the model.
     let is_refused_here = |namespace: &str| {
         listeners
@@ -51,6 +51,9 @@ pub fn for_proxy(
     let used = used.chain(verdicts.held.iter().filter(|held| is_refused_here(&held.service.namespace)));
     Model {
         endpoints: used.filter_map(|target| Some((target.clone(), whole.endpoints.get(target)?.clone()))).collect(),
+        certificates: certificates
+            .filter_map(|name| Some((name.clone(), whole.certificates.get(name)?.clone())))
+            .collect(),
         connectors: whole
             .connectors
             .get(&name)

@@ -9,9 +9,14 @@ use tokio::time::timeout;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
 const ENDPOINTS_TRIED: usize = 3;
 
-/// Those with endpoints: the others say nothing about the network.
+/// Those with TCP endpoints: the others say nothing about the network.
 pub fn backends(model: &Model) -> Vec<ServicePort> {
-    model.endpoints.iter().filter(|(_, addresses)| !addresses.is_empty()).map(|(backend, _)| backend.clone()).collect()
+    model
+        .endpoints
+        .iter()
+        .filter(|(backend, addresses)| !backend.udp && !addresses.is_empty())
+        .map(|(backend, _)| backend.clone())
+        .collect()
 }
 
 /// Splits `backends` into those that accept a connection and those that do not. It dials only the model's addresses.

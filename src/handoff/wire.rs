@@ -22,6 +22,8 @@ pub const MAX_UNREACHABLE: usize = 256;
 #[serde(default)]
 pub struct ModelRequest {
     pub known: u64,
+    /// A proxy that does not would serve a TLS listener as plain HTTP, so it is sent none.
+    pub reads_chains: bool,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]

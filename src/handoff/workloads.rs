@@ -1,9 +1,9 @@
 //! The canary, the controller and the proxies, made from the edge pod's own template so that they follow the chart.
 
-use super::{CANARY, CONTROL, CONTROLLER, label_name, proxy_name, wire};
+use super::{CANARY, CONTROL, CONTROLLER, proxy_name, wire};
 use crate::api::names::{self, COMPONENT};
 use crate::model::Key;
-use crate::translate::{cloudflared::workload::overlay, tunnel::TunnelPlan};
+use crate::translate::{Exposure, cloudflared::workload::overlay, tunnel::TunnelPlan};
 use serde_json::{Value, json};
 use std::net::SocketAddr;
 
@@ -48,6 +48,33 @@ pub fn control_service(namespace: &str, port: u16) -> Value {
     service
 }
 
+/// `None` for a Gateway with no port to serve.
+pub fn gateway_service(tunnel: &Key, plan: &TunnelPlan, gateway: &Exposure) -> Option<Value> {
+    let ports = gateway.ports.iter().map(|port| {
+        json!({"name": port.name, "port": port.number, "targetPort": port.target, "protocol": if port.udp { "UDP" } else { "TCP" }})
+    });
+    let mut service = object("v1", "Service", &gateway.service, "proxy");
+    service["metadata"]["annotations"] = json!({"cloudflare.unmango.dev/gateway": gateway.gateway.to_string()});
+    service["spec"] = json!({
+        "type": plan.proxy.service_type.as_deref().unwrap_or("ClusterIP"),
+        "selector": selector(&proxy_name(tunnel)),
+        "ports": ports.collect::<Vec<_>>(),
+    });
+    gateway.cluster_ip.into_iter().for_each(|ip| service["spec"]["clusterIP"] = json!(ip));
+    adorn(&mut service, gateway);
+    (!gateway.ports.is_empty()).then_some(service)
+}
+
+/// Adds a Gateway's `infrastructure` metadata. What is there already stays.
+fn adorn(object: &mut Value, gateway: &Exposure) {
+    for (field, entries) in [("labels", &gateway.labels), ("annotations", &gateway.annotations)] {
+        for (name, value) in entries {
+            let entry = &mut object["metadata"][field][name];
+            *entry = if entry.is_null() { json!(value) } else { entry.take() };
+        }
+    }
+}
+
 pub fn control_secret(namespace: &str) -> Result<Value, rcgen::Error> {
     let made = rcgen::generate_simple_self_signed([wire::NAME.to_owned()])?;
     let mut secret = object("v1", "Secret", &Key::new(namespace, CONTROL), "control");
@@ -82,26 +109,15 @@ impl Maker<'_> {
         let (key, shape) = (proxy_name(tunnel), &plan.proxy);
         let mut template = self.client_template(&key, "proxy");
         overlay(&mut template, &shape.template);
-        let service = |(gateway, ports): (&Key, &Vec<(i32, u16)>)| {
-            let port = |(port, target): &(i32, u16)| json!({"name": format!("http-{port}"), "port": port, "targetPort": target});
-            let name = label_name(
-                "edgepod-gateway",
-                &if gateway.namespace == key.namespace {
-                    gateway.name.to_string()
-                } else {
-                    format!("{}.{}", gateway.namespace, gateway.name)
-                },
-            );
-            let mut service = object("v1", "Service", &Key::new(&key.namespace, &name), "proxy");
-            service["metadata"]["annotations"] = json!({"cloudflare.unmango.dev/gateway": gateway.to_string()});
-            service["spec"] = json!({"type": shape.service_type.as_deref().unwrap_or("ClusterIP"), "selector": selector(&key), "ports": ports.iter().map(port).collect::<Vec<_>>()});
-            service
+        let mut workload = Workload {
+            deployment: deployment(&key, "proxy", template, shape.replicas),
+            dependents: vec![service_account(&key, "proxy"), budget(&key, "proxy")],
         };
-        let dependents = [service_account(&key, "proxy"), budget(&key, "proxy")]
-            .into_iter()
-            .chain(shape.gateways.iter().map(service))
-            .collect();
-        Workload { deployment: deployment(&key, "proxy", template, shape.replicas), dependents }
+        for gateway in shape.gateways.iter().filter(|gateway| gateway.owns_proxies) {
+            adorn(&mut workload.deployment["spec"]["template"], gateway);
+            workload.dependents.iter_mut().chain([&mut workload.deployment]).for_each(|object| adorn(object, gateway));
+        }
+        workload
     }
 
     /// The edge pod, less all that lets it run before the cluster does.

@@ -1,7 +1,9 @@
 //! What a data plane serves, free of Kubernetes and Envoy types.
 
+pub mod chain;
 pub mod dns;
 pub mod hostname;
+pub mod pattern;
 pub mod route;
 pub mod rules;
 mod secret;
@@ -11,20 +13,23 @@ pub mod upstream;
 pub use secret::Secret;
 pub use source::{Fault, Key, Kind, Source};
 
+use chain::{Certificates, Chain};
 use route::Route;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::net::SocketAddr;
 use std::path::PathBuf;
-use upstream::ServicePort;
+use std::sync::Arc;
+use upstream::{ServicePort, Upstream};
 
 #[derive(Clone, Debug, Default, PartialEq, Hash, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Model {
-    /// One for each tunnel that feeds Envoy, under the tunnel's `namespace/name`.
+    /// A tunnel's HTTP listener has the tunnel's `namespace/name`. Its others have that, `#` and more.
     pub listeners: BTreeMap<String, Listener>,
     pub endpoints: BTreeMap<ServicePort, Vec<SocketAddr>>,
+    pub certificates: BTreeMap<String, Arc<Certificates>>,
     /// Under the name of the listener that each one feeds.
     pub connectors: BTreeMap<String, Connector>,
     /// The connector without which the pod is not ready.
@@ -34,6 +39,14 @@ pub struct Model {
 }
 
 impl Model {
+    /// The objects with a regular expression that Envoy would refuse, and why.
+    pub fn refused_patterns(&self) -> BTreeMap<Source, String> {
+        let rules = self.listeners.values().flat_map(|listener| &listener.routes).map(|route| &route.rule);
+        let patterns: BTreeSet<_> =
+            rules.flat_map(|rule| rule.matcher.patterns().map(|it| (&rule.source, it))).collect();
+        patterns.into_iter().filter_map(|(source, it)| Some((source.clone(), pattern::check(it).err()?))).collect()
+    }
+
     pub fn keep_last_good_rules(&mut self, before: &Self) {
         for (name, connector) in self.connectors.iter_mut().filter(|(_, connector)| connector.provisional) {
             if let Some(last) = before.connectors.get(name) {
@@ -51,6 +64,31 @@ pub struct Listener {
     pub reserved: BTreeSet<hostname::Host>,
     /// Grouped by source. A route's rank, not its place here, decides precedence.
     pub routes: Vec<Route>,
+    /// With none, it speaks plain HTTP.
+    #[serde(default)]
+    pub chains: Vec<Chain>,
+    /// The port that clients dial, where that is not Cloudflare's.
+    #[serde(default)]
+    pub port: Option<u16>,
+}
+
+impl Listener {
+    pub fn new(source: Source, origin: Origin) -> Self {
+        Self { source, origin, reserved: BTreeSet::new(), routes: Vec::new(), chains: Vec::new(), port: None }
+    }
+
+    pub fn upstreams(&self) -> impl Iterator<Item = &Upstream> {
+        self.routes.iter().flat_map(Route::upstreams).chain(self.chains.iter().flat_map(Chain::upstreams))
+    }
+
+    pub fn certificates(&self) -> impl Iterator<Item = &String> {
+        self.chains.iter().flat_map(Chain::certificates).chain(self.upstreams().flat_map(Upstream::certificates))
+    }
+}
+
+/// The tunnel that feeds the listener of this name.
+pub fn tunnel_of(listener: &str) -> &str {
+    listener.split_once('#').map_or(listener, |(tunnel, _)| tunnel)
 }
 
 /// Where cloudflared finds Envoy.
@@ -60,17 +98,18 @@ pub enum Origin {
     Socket(PathBuf),
     /// A proxy pod's own address. cloudflared does not feed it, so its clients' headers are not believed.
     Pod(u16),
+    PodUdp(u16),
 }
 
 impl Origin {
     pub fn is_fed_by_cloudflared(&self) -> bool {
-        !matches!(self, Self::Pod(_))
+        !matches!(self, Self::Pod(_) | Self::PodUdp(_))
     }
 
     /// As the `service` of a tunnel rule.
     pub fn service(&self) -> String {
         match self {
-            Self::Loopback(port) | Self::Pod(port) => format!("http://127.0.0.1:{port}"),
+            Self::Loopback(port) | Self::Pod(port) | Self::PodUdp(port) => format!("http://127.0.0.1:{port}"),
             Self::Socket(path) => format!("unix:{}", path.display()),
         }
     }

@@ -14,6 +14,9 @@ pub struct Route {
     pub specificity: u32,
     /// The wildcard stands for exactly one label, as in an Ingress.
     pub one_label: bool,
+    /// It is only for visitors who came by plain HTTP.
+    #[serde(default)]
+    pub plain_only: bool,
     pub rule: Arc<Rule>,
 }
 
@@ -26,15 +29,42 @@ pub struct Rule {
     pub position: usize,
     pub matcher: Matcher,
     pub edits: HeaderEdits,
+    #[serde(default)]
+    pub cors: Option<Arc<Cors>>,
     pub action: Action,
 }
 
+#[derive(Clone, Debug, PartialEq, Hash, Serialize, Deserialize)]
+pub struct Cors {
+    pub origins: Vec<TextMatch>,
+    pub credentials: bool,
+    pub methods: Vec<String>,
+    pub headers: Vec<String>,
+    pub exposed: Vec<String>,
+    pub max_age: i32,
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Hash, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Matcher {
     pub path: PathMatch,
     pub method: Option<String>,
     pub headers: Vec<(String, TextMatch)>,
     pub query: Vec<(String, TextMatch)>,
+    /// It takes only gRPC. The lengths of the service and the method rank it.
+    pub grpc: Option<(usize, usize)>,
+    /// It takes the requests whose lot, drawn once for each out of a million, is below this.
+    pub lots: Option<u32>,
+}
+
+impl Matcher {
+    pub fn patterns(&self) -> impl Iterator<Item = &str> {
+        let path = if let PathMatch::Regex(pattern) = &self.path { Some(pattern.as_str()) } else { None };
+        let texts = self.headers.iter().chain(&self.query).map(|(_, text)| text);
+        texts
+            .filter_map(|text| if let TextMatch::Regex(pattern) = text { Some(pattern.as_str()) } else { None })
+            .chain(path)
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Hash, Serialize, Deserialize)]
@@ -82,12 +112,23 @@ pub enum Action {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Hash, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Forward {
     pub destinations: Vec<Destination>,
     pub host: Option<String>,
     pub path: Option<PathEdit>,
     pub timeout: Option<Duration>,
     pub attempt_timeout: Option<Duration>,
+    pub retry: Option<Retry>,
+    /// Each gets a copy of so many requests in a million.
+    pub mirrors: Vec<(Upstream, u32)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Hash, Serialize, Deserialize)]
+pub struct Retry {
+    pub attempts: u32,
+    pub codes: Vec<u32>,
+    pub backoff: Option<Duration>,
 }
 
 #[derive(Clone, Debug, PartialEq, Hash, Serialize, Deserialize)]
@@ -129,14 +170,15 @@ impl Route {
             PathMatch::Fallback => (0, 0),
         };
         let detail = (matcher.method.is_some(), matcher.headers.len(), matcher.query.len());
-        (Reverse((path.0 > 0, self.specificity, path, detail)), *created, source, *position)
+        let reach = (self.plain_only, path.0 > 0, self.specificity);
+        (Reverse((reach, matcher.grpc, matcher.grpc.is_none().then_some(path), detail)), *created, source, *position)
     }
 
     pub fn upstreams(&self) -> impl Iterator<Item = &Upstream> {
-        let destinations = match &self.rule.action {
-            Action::Forward(forward) => forward.destinations.as_slice(),
-            Action::Redirect(_) | Action::Respond(_) => &[],
-        };
-        destinations.iter().filter_map(|destination| destination.upstream.as_ref())
+        let forward = if let Action::Forward(forward) = &self.rule.action { Some(forward) } else { None };
+        forward.into_iter().flat_map(|forward| {
+            let mirrors = forward.mirrors.iter().map(|(upstream, _)| upstream);
+            forward.destinations.iter().filter_map(|destination| destination.upstream.as_ref()).chain(mirrors)
+        })
     }
 }

@@ -40,6 +40,12 @@ pub enum Kind {
     Cloudflared,
     DnsRecord,
     EdgePod,
+    GRPCRoute,
+    TLSRoute,
+    TCPRoute,
+    UDPRoute,
+    ListenerSet,
+    BackendTLSPolicy,
 }
 
 impl Kind {
@@ -54,14 +60,24 @@ impl Kind {
             Self::Cloudflared => "Cloudflared",
             Self::DnsRecord => "DnsRecord",
             Self::EdgePod => "EdgePod",
+            Self::GRPCRoute => "GRPCRoute",
+            Self::TLSRoute => "TLSRoute",
+            Self::TCPRoute => "TCPRoute",
+            Self::UDPRoute => "UDPRoute",
+            Self::ListenerSet => "ListenerSet",
+            Self::BackendTLSPolicy => "BackendTLSPolicy",
         }
     }
 
     pub fn api_version(self) -> &'static str {
         match self {
             Self::Ingress => "networking.k8s.io/v1",
-            Self::GatewayClass | Self::Gateway | Self::HTTPRoute => "gateway.networking.k8s.io/v1",
-            _ => "cloudflare.unmango.dev/v1alpha1",
+            Self::CloudflareGatewayConfig
+            | Self::CloudflareTunnel
+            | Self::Cloudflared
+            | Self::DnsRecord
+            | Self::EdgePod => "cloudflare.unmango.dev/v1alpha1",
+            _ => "gateway.networking.k8s.io/v1",
         }
     }
 }

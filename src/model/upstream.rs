@@ -4,17 +4,18 @@ use super::{Key, fingerprint};
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
 
-/// One port of a Service. As text, `namespace/name:port`.
+/// One port of a Service. As text, `namespace/name:port`, and then `/udp` if it is not TCP.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
 pub struct ServicePort {
     pub service: Key,
     pub port: u16,
+    pub udp: bool,
 }
 
 impl From<ServicePort> for String {
     fn from(target: ServicePort) -> Self {
-        format!("{}:{}", target.service, target.port)
+        format!("{}:{}{}", target.service, target.port, if target.udp { "/udp" } else { "" })
     }
 }
 
@@ -25,7 +26,8 @@ impl TryFrom<String> for ServicePort {
         let parse = || {
             let (namespace, rest) = text.split_once('/')?;
             let (name, port) = rest.split_once(':')?;
-            Some(Self { service: Key::new(namespace, name), port: port.parse().ok()? })
+            let (port, udp) = port.strip_suffix("/udp").map_or((port, false), |port| (port, true));
+            Some(Self { service: Key::new(namespace, name), port: port.parse().ok()?, udp })
         };
         parse().ok_or("expected namespace/name:port")
     }
@@ -47,11 +49,18 @@ impl Upstream {
             format!("{target}~{:x}", fingerprint(&self.transport))
         }
     }
+
+    pub fn certificates(&self) -> impl Iterator<Item = &String> {
+        self.transport.tls.iter().flat_map(|tls| tls.roots.iter().chain(&tls.identity))
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Transport {
     pub http2: bool,
+    /// It carries a stream, not HTTP.
+    pub raw: bool,
     pub tls: Option<Tls>,
     pub connect_timeout: Option<Duration>,
     pub tcp_keepalive: Option<Duration>,
@@ -59,9 +68,21 @@ pub struct Transport {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Tls {
     /// By default, the request's host.
     pub server_name: Option<String>,
-    /// Checks the certificate against the system's roots and the server name.
+    /// Checks the certificate against the roots, and against `names` or else the server name.
     pub verify: bool,
+    /// By default, the system's.
+    pub roots: Option<String>,
+    pub names: Vec<SubjectName>,
+    /// The client certificate.
+    pub identity: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum SubjectName {
+    Dns(String),
+    Uri(String),
 }

@@ -22,6 +22,13 @@ pub struct DnsChoice {
     pub takeover: Option<Takeover>,
 }
 
+impl DnsChoice {
+    /// As a parent's choice narrows it.
+    pub fn within(&self, parent: &Self) -> Self {
+        Self { publish: self.publish.min(parent.publish), takeover: self.takeover.clone().or(parent.takeover.clone()) }
+    }
+}
+
 pub fn invalid(name: &str, cure: impl std::fmt::Display) -> Fault {
     Fault::new("InvalidAnnotation", format!("annotation {name}: {cure}"))
 }
@@ -73,9 +80,10 @@ impl Pass<'_> {
             {
                 continue;
             }
-            let nearest =
-                known.iter().min_by_key(|known| strsim::osa_distance(known, suffix)).copied().unwrap_or_default();
-            let message = format!("annotation {name} is not known and has no effect; the nearest is {prefix}{nearest}");
+            let nearest = known.iter().min_by_key(|known| strsim::osa_distance(known, suffix));
+            let cure =
+                nearest.map_or_else(|| "remove it".into(), |nearest| format!("the nearest is {prefix}{nearest}"));
+            let message = format!("annotation {name} is not known and has no effect; {cure}");
             self.fault(source, Fault::new("UnknownAnnotation", message));
         }
     }

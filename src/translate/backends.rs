@@ -17,6 +17,7 @@ const MAX_ALIAS_DEPTH: u8 = 4;
 pub enum PortRef<'a> {
     Number(i32),
     Name(&'a str),
+    Udp(i32),
 }
 
 pub struct Backends<'a> {
@@ -40,14 +41,17 @@ impl<'a> Backends<'a> {
 
     pub fn upstream(&mut self, service: Key, port: PortRef) -> Result<Upstream, Fault> {
         let spec = self.spec(&service)?;
-        let listed = tcp_ports(spec).find(|listed| match port {
-            PortRef::Number(number) => listed.port == number,
+        let udp = matches!(port, PortRef::Udp(_));
+        let listed = ports(spec, udp).find(|listed| match port {
+            PortRef::Number(number) | PortRef::Udp(number) => listed.port == number,
             PortRef::Name(name) => listed.name.as_deref() == Some(name),
         });
         let number = match (listed, port) {
             (Some(listed), _) => u16::try_from(listed.port).ok(),
             // ExternalName and headless Services need not list their ports.
-            (None, PortRef::Number(number)) if spec.external_name.is_some() || spec.ports.is_none() => {
+            (None, PortRef::Number(number) | PortRef::Udp(number))
+                if spec.external_name.is_some() || spec.ports.is_none() =>
+            {
                 u16::try_from(number).ok()
             }
             (None, _) => None,
@@ -60,7 +64,7 @@ impl<'a> Backends<'a> {
             }
             _ => Transport::default(),
         };
-        let target = ServicePort { service, port: number };
+        let target = ServicePort { service, port: number, udp };
         self.follow(&target)?;
         Ok(Upstream { target, transport })
     }
@@ -106,7 +110,7 @@ impl<'a> Backends<'a> {
 
     fn addresses(&mut self, target: &ServicePort, depth: u8) -> Result<Vec<SocketAddr>, Fault> {
         let spec = self.spec(&target.service)?;
-        let listed = tcp_ports(spec).find(|listed| listed.port == i32::from(target.port));
+        let listed = ports(spec, target.udp).find(|listed| listed.port == i32::from(target.port));
         let Some(name) = spec.external_name.as_deref().filter(|_| spec.type_.as_deref() == Some("ExternalName")) else {
             if listed.is_none() && spec.ports.is_some() {
                 return Err(no_such_port(&target.service, spec, PortRef::Number(target.port.into())));
@@ -118,7 +122,7 @@ impl<'a> Backends<'a> {
             _ => target.port,
         };
         if let Some(service) = self.cluster_service(name).filter(|_| depth < MAX_ALIAS_DEPTH) {
-            return self.addresses(&ServicePort { service, port }, depth + 1);
+            return self.addresses(&ServicePort { service, port, udp: target.udp }, depth + 1);
         }
         self.external_names.insert(name.into());
         match self.snapshot.lookups.get(name) {
@@ -177,8 +181,11 @@ pub fn is_node_local(ip: IpAddr) -> bool {
     }
 }
 
-fn tcp_ports(spec: &ServiceSpec) -> impl Iterator<Item = &k8s_openapi::api::core::v1::ServicePort> {
-    spec.ports.iter().flatten().filter(|port| port.protocol.as_deref().is_none_or(|protocol| protocol == "TCP"))
+fn ports(spec: &ServiceSpec, udp: bool) -> impl Iterator<Item = &k8s_openapi::api::core::v1::ServicePort> {
+    spec.ports
+        .iter()
+        .flatten()
+        .filter(move |port| port.protocol.as_deref().unwrap_or("TCP") == if udp { "UDP" } else { "TCP" })
 }
 
 fn not_found(message: String) -> Fault {
@@ -186,14 +193,16 @@ fn not_found(message: String) -> Fault {
 }
 
 fn no_such_port(service: &Key, spec: &ServiceSpec, wanted: PortRef) -> Fault {
+    let udp = matches!(wanted, PortRef::Udp(_));
     let wanted = match wanted {
-        PortRef::Number(number) => number.to_string(),
-        PortRef::Name(name) => format!("{name:?}"),
+        PortRef::Number(number) => format!("TCP port {number}"),
+        PortRef::Name(name) => format!("TCP port {name:?}"),
+        PortRef::Udp(number) => format!("UDP port {number}"),
     };
-    let listed: Vec<_> = tcp_ports(spec)
+    let listed: Vec<_> = ports(spec, udp)
         .map(|port| port.name.as_ref().map_or_else(|| port.port.to_string(), |name| format!("{} ({name})", port.port)))
         .collect();
-    not_found(format!("Service {service} has no TCP port {wanted}; it has [{}]", listed.join(", ")))
+    not_found(format!("Service {service} has no {wanted}; it has [{}]", listed.join(", ")))
 }
 
 #[cfg(test)]

@@ -3,6 +3,7 @@
 
 mod annotations;
 mod backends;
+pub mod certificates;
 pub mod cloudflared;
 mod dns;
 mod gateway;
@@ -14,6 +15,7 @@ mod snapshot;
 pub mod tunnel;
 pub mod write;
 
+pub use gateway::private::Exposure;
 pub use snapshot::{Lookups, Metadata, Snapshot, Store};
 
 use crate::api::names::DEFAULT_TUNNEL;
@@ -62,6 +64,7 @@ pub struct Translation {
     /// Each becomes an Event.
     pub faults: BTreeSet<(Source, Fault)>,
     pub external_names: BTreeSet<String>,
+    pub references: BTreeSet<certificates::Reference>,
 }
 
 pub fn translate(snapshot: &Snapshot, settings: &Settings) -> Translation {
@@ -72,6 +75,8 @@ pub fn translate(snapshot: &Snapshot, settings: &Settings) -> Translation {
         sites: Vec::new(),
         feeding: BTreeSet::new(),
         configs: BTreeMap::new(),
+        exposures: BTreeMap::new(),
+        references_from: BTreeMap::new(),
         wanted_children: BTreeSet::new(),
         undecided_hosts: BTreeSet::new(),
         out: Translation::default(),
@@ -101,6 +106,10 @@ struct Pass<'a> {
     feeding: BTreeSet<Key>,
     /// The CloudflareGatewayConfig of each tunnel that has one.
     configs: BTreeMap<Key, Key>,
+    /// The Gateways of each tunnel that has proxies, or is to.
+    exposures: BTreeMap<Key, Vec<gateway::private::Exposure>>,
+    /// How many certificates each namespace has named.
+    references_from: BTreeMap<std::sync::Arc<str>, usize>,
     /// Generated objects that stay. The others are deleted.
     wanted_children: BTreeSet<Source>,
     /// Hosts of objects whose class is missing or broken. Their records are neither made nor removed, so that

@@ -15,7 +15,7 @@ pub(super) fn collect(pass: &mut Pass) {
             Kind::CloudflareTunnel => Fault::new("ListenerFailed", listener_failed(message)),
             _ => Fault::new(
                 "RejectedByEnvoy",
-                format!("Envoy refused this object, so its last good version, if any, is still served: {message}"),
+                format!("Envoy cannot take this object, so its last good version, if any, is still served: {message}"),
             ),
         };
         if let Some(plan) = pass.out.tunnels.get_mut(&source.key).filter(|_| source.kind == Kind::CloudflareTunnel) {

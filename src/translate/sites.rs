@@ -1,38 +1,56 @@
-//! Where Ingresses and Gateways meet: everything on one tunnel becomes one set of virtual hosts.
+//! Where Ingresses and Gateways meet: everything on one tunnel becomes one set of hostnames.
 
 use super::{Metadata, Pass, Snapshot, annotations::DnsChoice, dns::record_key};
 use crate::api::names::SERVED_BY;
 use crate::model::route::{Route, Rule};
-use crate::model::{Fault, Key, Source, hostname::Host};
+use crate::model::{Fault, Key, Source, chain::Chain, hostname::Host};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 /// Rules that may share a host: all Ingresses of a tunnel, or one listener of a Gateway.
 pub struct Site {
     pub tunnel: Key,
-    /// The Gateway and the listener's port. None for Ingresses.
-    pub gateway: Option<(Key, i32)>,
+    /// `Ingress`, or the Gateway's `namespace/name`. Sites with the same front do not compete for hosts.
+    pub front: String,
+    /// Of a front's sites for one host, the lowest serves it. Then HTTP goes first, and then `order`.
+    pub seniority: usize,
+    pub order: (bool, i32),
+    /// Its hosts lead here, and not to HTTP routes.
+    pub stream: Option<Stream>,
     pub claims: Vec<Claim>,
 }
 
-impl Site {
-    /// Sites with the same front share their hosts.
-    fn front(&self) -> String {
-        self.gateway.as_ref().map_or_else(|| "Ingress".into(), |(gateway, _)| gateway.to_string())
-    }
+/// A listener for `cloudflared access`.
+pub struct Stream {
+    /// Under this, its port is recorded in the tunnel's status.
+    pub name: String,
+    /// That of its tunnel rules.
+    pub scheme: &'static str,
+    pub source: Source,
+    pub chains: Vec<Chain>,
 }
 
 /// One object's rules for one host.
 #[derive(Clone)]
 pub struct Claim {
     pub host: Host,
+    /// That of the hostname as it was written, which a listener may have narrowed.
+    pub specificity: u32,
     pub source: Source,
     pub created: i64,
     pub one_label: bool,
+    pub plain_only: bool,
     pub rules: Vec<Arc<Rule>>,
     pub dns: DnsChoice,
     /// Made by a listener's own hostname. It gives way to any route's claim.
     pub placeholder: bool,
+}
+
+impl Claim {
+    pub fn new(host: Host, source: &Source, created: i64, dns: DnsChoice) -> Self {
+        let (specificity, source, rules) = (host.specificity(), source.clone(), Vec::new());
+        Self { host, specificity, source, created, one_label: false, plain_only: false, rules, dns, placeholder: false }
+    }
 }
 
 /// What one tunnel serves.
@@ -40,54 +58,55 @@ pub struct Claim {
 pub struct Served {
     pub routes: Vec<Route>,
     pub reserved: BTreeSet<Host>,
+    /// Each with the hosts that lead to it.
+    pub streams: Vec<(Stream, Vec<Host>)>,
     /// Who has each host: see [`Site::front`].
     pub fronts: BTreeMap<Host, String>,
-    /// The routes and reserved hosts of each port of each Gateway, for proxy pods. Empty unless there are any.
-    pub by_gateway_port: BTreeMap<(Key, i32), (Vec<Route>, BTreeSet<Host>)>,
     /// The claims that won, oldest first.
     pub claims: Vec<Claim>,
 }
 
+/// Envoy picks one virtual host and stays in it, so each gets a copy of the wider hosts' rules.
+pub fn virtual_hosts<'a>(claims: impl IntoIterator<Item = &'a Claim>) -> Vec<(&'a Host, Vec<Route>)> {
+    let mut by_host: BTreeMap<&Host, Vec<&Claim>> = BTreeMap::new();
+    claims.into_iter().for_each(|claim| by_host.entry(&claim.host).or_default().push(claim));
+    let routes_of = |host: &Host| {
+        let patterns = std::iter::once(host.clone()).chain(host.wider());
+        let claims = patterns.flat_map(|pattern| by_host.get(&pattern).into_iter().flatten());
+        claims.flat_map(|claim| routes(claim, host)).collect()
+    };
+    by_host.keys().map(|host| (*host, routes_of(host))).collect()
+}
+
 pub fn merge(pass: &mut Pass) -> BTreeMap<Key, Served> {
     let sites = std::mem::take(&mut pass.sites);
-    let handoff = pass.snapshot.handoff(&pass.settings.namespace);
     let holders = holders(pass.snapshot, &sites);
-    let fronts: Vec<_> = sites.iter().map(Site::front).collect();
+    let fronts: Vec<_> = sites.iter().map(|site| (site.front.clone(), site.seniority)).collect();
     let mut served: BTreeMap<Key, Served> = BTreeMap::new();
     for (index, site) in sites.into_iter().enumerate() {
         let holder = |host: &Host| &holders[&(site.tunnel.clone(), host.clone())];
-        let served = served.entry(site.tunnel.clone()).or_default();
-        let mut by_host: BTreeMap<&Host, Vec<&Claim>> = BTreeMap::new();
-        site.claims.iter().for_each(|claim| by_host.entry(&claim.host).or_default().push(claim));
-        let mut own_port = site
-            .gateway
-            .clone()
-            .filter(|_| handoff.stage(&site.tunnel).is_some())
-            .map(|port| served.by_gateway_port.entry(port).or_default());
-        for host in by_host.keys().copied() {
-            // Envoy picks one virtual host and stays in it, so each gets a copy of the wider hosts' rules.
-            let patterns = std::iter::once(host.clone()).chain(host.wider());
-            let claims = patterns.flat_map(|pattern| by_host.get(&pattern).into_iter().flatten());
-            let own: Vec<_> = claims.flat_map(|claim| routes(claim, host)).collect();
-            let reserved = own.is_empty().then(|| host.clone());
-            if let Some((port_routes, port_reserved)) = &mut own_port {
-                port_routes.extend(own.iter().cloned());
-                port_reserved.extend(reserved.clone());
-            }
-            if holder(host).0 == index {
-                served.fronts.insert(host.clone(), fronts[index].clone());
-                served.routes.extend(own);
-                served.reserved.extend(reserved);
-            }
+        let (served, is_stream) = (served.entry(site.tunnel.clone()).or_default(), site.stream.is_some());
+        let mut won = Vec::new();
+        for (host, routes) in virtual_hosts(&site.claims).into_iter().filter(|(host, _)| holder(host).0 == index) {
+            served.fronts.insert(host.clone(), site.front.clone());
+            served.reserved.extend(routes.is_empty().then(|| host.clone()));
+            served.routes.extend(routes);
+            won.extend(is_stream.then(|| host.clone()));
         }
+        served.streams.extend(site.stream.filter(|_| !won.is_empty()).map(|stream| (stream, won)));
         for claim in site.claims {
-            let (holding_site, holding_source) = holder(&claim.host);
-            if fronts[*holding_site] == fronts[index] {
-                served.claims.push(claim);
-            } else if !claim.placeholder {
+            let ((holding_site, by), (host, tunnel)) = (holder(&claim.host), (&claim.host, &site.tunnel));
+            let cause = match fronts[*holding_site] == fronts[index] {
+                true if !is_stream || *holding_site == index => {
+                    served.claims.push(claim);
+                    continue;
+                }
+                true => "on another listener, and a tunnel leads a hostname to only one, HTTP first",
+                false => "which had it first",
+            };
+            if !claim.placeholder {
                 let message = format!(
-                    "host {} is already served on tunnel {} by {holding_source}, which had it first; remove it there, or use another host",
-                    claim.host, site.tunnel
+                    "host {host} is already served on tunnel {tunnel} by {by}, {cause}; remove it there, or use another host"
                 );
                 pass.fault(&claim.source, Fault::new("HostnameConflict", message));
             }
@@ -112,15 +131,20 @@ fn holders(snapshot: &Snapshot, sites: &[Site]) -> BTreeMap<(Key, Host), (usize,
         // Who has the host keeps it, so that editing an old object cannot take it from a newer one.
         let record = (claims.len() > 1).then(|| snapshot.dns_records.get(&record_key(tunnel, host))).flatten();
         let incumbent = record.and_then(|record| record.metadata.annotation(SERVED_BY));
-        let is_newcomer = |site: usize| incumbent.is_some_and(|front| front != sites[site].front());
-        let gateway = |site: usize| sites[site].gateway.as_ref().map(|(gateway, _)| gateway);
-        let port = |site: usize| sites[site].gateway.as_ref().map(|(_, port)| (*port != 80, *port));
+        let is_newcomer = |site: usize| incumbent.is_some_and(|front| front != sites[site].front);
         let (oldest, _) = claims
             .iter()
             .min_by_key(|(site, claim)| (claim.placeholder, is_newcomer(*site), claim.created, &claim.source))?;
-        // A tunnel carries no port, so of one Gateway's listeners port 80 wins, then the lowest.
-        let own = claims.iter().filter(|(site, _)| gateway(*site) == gateway(*oldest));
-        let (site, claim) = own.min_by_key(|(site, claim)| (claim.placeholder, port(*site), claim.created))?;
+        let own = claims.iter().filter(|(site, _)| sites[*site].front == sites[*oldest].front);
+        let (site, claim) = own.min_by_key(|(site, claim)| {
+            (
+                sites[*site].seniority,
+                sites[*site].stream.is_some(),
+                claim.placeholder,
+                sites[*site].order,
+                claim.created,
+            )
+        })?;
         Some((*site, claim.source.clone()))
     };
     contenders.into_iter().filter_map(|(key, claims)| winner(&key, &claims).map(|winner| (key, winner))).collect()
@@ -133,7 +157,8 @@ fn routes<'a>(claim: &'a Claim, host: &'a Host) -> impl Iterator<Item = Route> +
         || (host.wildcard_suffix().is_none() && host.wider().next().as_ref() == Some(&claim.host));
     claim.rules.iter().filter(move |_| applies).map(move |rule| Route {
         host: host.clone(),
-        specificity: claim.host.specificity(),
+        specificity: claim.specificity,
+        plain_only: claim.plain_only,
         one_label: limited && host.wildcard_suffix().is_some(),
         rule: rule.clone(),
     })

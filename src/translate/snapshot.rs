@@ -34,6 +34,12 @@ pub struct Snapshot {
     pub gateway_classes: Store<gateway::GatewayClass>,
     pub gateways: Store<gateway::Gateway>,
     pub http_routes: Store<gateway::HttpRoute>,
+    pub grpc_routes: Store<gateway::GrpcRoute>,
+    pub tls_routes: Store<gateway::TlsRoute>,
+    pub tcp_routes: Store<gateway::TcpRoute>,
+    pub udp_routes: Store<gateway::UdpRoute>,
+    pub listener_sets: Store<gateway::ListenerSet>,
+    pub backend_tls_policies: Store<gateway::BackendTlsPolicy>,
     pub reference_grants: Store<gateway::ReferenceGrant>,
     pub gateway_configs: Store<CloudflareGatewayConfig>,
     pub tunnels: Store<CloudflareTunnel>,
@@ -53,12 +59,39 @@ pub struct Snapshot {
     pub edge_deployments: Store<Deployment>,
     pub gateway_api_installed: bool,
     pub lookups: Arc<Lookups>,
+    pub readings: Arc<super::certificates::Readings>,
+    /// Gateways' Services that the API server would not take, and why.
+    pub refused_services: BTreeMap<Key, String>,
     /// `None` until Cloudflare has answered.
     pub zones: Option<Arc<Vec<Zone>>>,
     pub verdicts: Verdicts,
 }
 
+/// A route of any kind.
+pub struct RouteView<'a> {
+    pub source: Source,
+    pub metadata: &'a ObjectMeta,
+    pub spec: &'a gateway::RouteSpec,
+    pub status: Option<&'a gateway::RouteStatus>,
+}
+
 impl Snapshot {
+    pub fn routes(&self) -> impl Iterator<Item = RouteView<'_>> {
+        macro_rules! views {
+            ($store:ident, $kind:ident) => {
+                self.$store.iter().map(|(key, it)| RouteView {
+                    source: key.of(Kind::$kind),
+                    metadata: &it.metadata,
+                    spec: &it.spec.route,
+                    status: it.status.as_ref(),
+                })
+            };
+        }
+        let streams =
+            views!(tls_routes, TLSRoute).chain(views!(tcp_routes, TCPRoute)).chain(views!(udp_routes, UDPRoute));
+        views!(http_routes, HTTPRoute).chain(views!(grpc_routes, GRPCRoute)).chain(streams)
+    }
+
     pub fn handoff(&self, namespace: &str) -> Handoff {
         let install = self.installs.get(&Key::new(namespace, crate::api::names::INSTALL));
         install.and_then(|install| install.status.as_ref()?.handoff.clone()).unwrap_or_default()
@@ -79,6 +112,12 @@ impl Snapshot {
             Kind::GatewayClass => &self.gateway_classes.get(key)?.metadata,
             Kind::Gateway => &self.gateways.get(key)?.metadata,
             Kind::HTTPRoute => &self.http_routes.get(key)?.metadata,
+            Kind::GRPCRoute => &self.grpc_routes.get(key)?.metadata,
+            Kind::TLSRoute => &self.tls_routes.get(key)?.metadata,
+            Kind::TCPRoute => &self.tcp_routes.get(key)?.metadata,
+            Kind::UDPRoute => &self.udp_routes.get(key)?.metadata,
+            Kind::ListenerSet => &self.listener_sets.get(key)?.metadata,
+            Kind::BackendTLSPolicy => &self.backend_tls_policies.get(key)?.metadata,
             Kind::CloudflareGatewayConfig => &self.gateway_configs.get(key)?.metadata,
             Kind::CloudflareTunnel => &self.tunnels.get(key)?.metadata,
             Kind::Cloudflared => &self.cloudflareds.get(key)?.metadata,

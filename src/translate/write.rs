@@ -40,6 +40,11 @@ impl Write {
         })
     }
 
+    /// Whether repeating it could change nothing more.
+    pub fn is_for_one_version(&self) -> bool {
+        matches!(&self.verb, Verb::PatchStatus(patch) if patch["metadata"]["resourceVersion"].is_string())
+    }
+
     /// Sets only the fields given, whatever else has changed, unless the object has been replaced.
     pub fn status_fields(target: &Source, metadata: &ObjectMeta, fields: Value) -> Self {
         Self::on(target, Verb::PatchStatus(json!({"metadata": {"uid": metadata.uid}, "status": fields})))

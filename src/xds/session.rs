@@ -1,10 +1,11 @@
 //! One Envoy's stream. A push is made before it breaks: new clusters and their endpoints, then listeners, then
-//! routes, and only then are old clusters removed. So no route ever names a cluster that is not there.
+//! their certificates and routes, and only then are old clusters removed. So no route ever names a cluster that is not there.
 
 use super::{Push, Server, subscription::Subscription};
 use crate::envoy::{Config, Resources};
 use crate::telemetry::metrics;
 use envoy_types::pb::envoy::config::{cluster, endpoint, listener, route};
+use envoy_types::pb::envoy::extensions::transport_sockets::tls;
 use envoy_types::pb::envoy::service::discovery::v3::{DeltaDiscoveryRequest, DeltaDiscoveryResponse};
 use tokio::sync::mpsc::UnboundedSender;
 use tonic::{Status, Streaming};
@@ -16,6 +17,7 @@ struct Session {
     endpoints: Subscription,
     listeners: Subscription,
     routes: Subscription,
+    secrets: Subscription,
 }
 
 pub async fn run(server: Server, mut requests: Streaming<DeltaDiscoveryRequest>, replies: Replies) {
@@ -24,6 +26,7 @@ pub async fn run(server: Server, mut requests: Streaming<DeltaDiscoveryRequest>,
         endpoints: Subscription::new::<endpoint::v3::ClusterLoadAssignment>("endpoints", false),
         listeners: Subscription::new::<listener::v3::Listener>("listeners", true),
         routes: Subscription::new::<route::v3::RouteConfiguration>("routes", false),
+        secrets: Subscription::new::<tls::v3::Secret>("secrets", false),
     };
     let mut latest = server.latest.subscribe();
     latest.mark_changed();
@@ -49,7 +52,7 @@ pub async fn run(server: Server, mut requests: Streaming<DeltaDiscoveryRequest>,
 
 impl Session {
     fn receive(&mut self, request: DeltaDiscoveryRequest) -> Option<String> {
-        let all = [&mut self.clusters, &mut self.endpoints, &mut self.listeners, &mut self.routes];
+        let all = [&mut self.clusters, &mut self.endpoints, &mut self.listeners, &mut self.routes, &mut self.secrets];
         let complaint =
             all.into_iter().find(|subscription| subscription.type_url == request.type_url)?.receive(request)?;
         metrics::xds_rejection();
@@ -67,9 +70,11 @@ impl Session {
         };
         // Envoy answers for a new cluster only once it has that cluster's endpoints, so the two go together.
         let clusters = step(&mut self.clusters, &config.clusters, false);
-        step(&mut self.endpoints, &config.endpoints, false)
+        self.clusters.was_sent(&config.clusters)
+            && step(&mut self.endpoints, &config.endpoints, false)
             && clusters
             && step(&mut self.listeners, &config.listeners, true)
+            && step(&mut self.secrets, &config.secrets, false)
             && step(&mut self.routes, &config.routes, false)
             && step(&mut self.clusters, &config.clusters, true)
     }

@@ -68,6 +68,10 @@ impl Subscription {
         self.in_flight.is_none() && !self.owes_answer && resources.keys().all(|name| self.held.contains_key(name))
     }
 
+    pub fn was_sent(&self, resources: &Resources) -> bool {
+        resources.iter().all(|(name, resource)| self.held.get(name) == Some(&resource.version))
+    }
+
     /// What Envoy lacks of `wanted` and, with `prune`, what it should drop. One response is in flight at a time.
     pub fn update(&mut self, wanted: &Resources, prune: bool) -> Option<DeltaDiscoveryResponse> {
         if !self.opened || self.in_flight.is_some() {

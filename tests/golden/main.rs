@@ -1,4 +1,5 @@
-//! Each `NAME.yaml` is a cluster, and `NAME.txt` is what the translation makes of it. `make golden` rewrites them.
+//! Each `NAME.yaml` is a cluster, and `NAME.txt` is what one translation makes of it or, under `check/`, what
+//! `edgepod check` prints. `make golden` rewrites them.
 
 use edgepod::model::route::{Action, Route};
 use edgepod::translate::write::Verb;
@@ -6,7 +7,8 @@ use edgepod::translate::{Metadata, Settings, Snapshot, Store, Translation, trans
 use edgepod_lab::{cluster::documents, items, text};
 use serde_json::Value;
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::sync::Arc;
 
 /// What every case starts from.
@@ -115,21 +117,68 @@ fn every_case_translates_as_recorded() {
         tunnel_per_ingress: false,
         gateway_class: None,
     };
-    let files = fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/golden"))
-        .unwrap()
-        .map(|entry| entry.unwrap().path());
+    for case in cases("tests/golden") {
+        let objects = documents(INSTALL).into_iter().chain(documents(&fs::read_to_string(&case).unwrap()));
+        compare(&case, &render(&translate(&snapshot(objects), &settings)));
+    }
+}
+
+fn cases(folder: &str) -> Vec<PathBuf> {
+    let files =
+        fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join(folder)).unwrap().map(|entry| entry.unwrap().path());
     let cases: Vec<_> = files.filter(|path| path.extension().is_some_and(|extension| extension == "yaml")).collect();
     assert!(!cases.is_empty());
-    for case in cases {
-        let objects = documents(INSTALL).into_iter().chain(documents(&fs::read_to_string(&case).unwrap()));
-        let (actual, expected) = (render(&translate(&snapshot(objects), &settings)), case.with_extension("txt"));
-        if std::env::var_os("UPDATE_GOLDEN").is_some() {
-            fs::write(&expected, &actual).unwrap();
-        }
+    cases
+}
+
+fn compare(case: &Path, actual: &str) {
+    let expected = case.with_extension("txt");
+    if std::env::var_os("UPDATE_GOLDEN").is_some() {
+        fs::write(&expected, actual).unwrap();
+    }
+    assert!(
+        actual == fs::read_to_string(&expected).unwrap_or_default(),
+        "{} differs; `make golden` rewrites it. It is now:\n{actual}",
+        expected.display()
+    );
+}
+
+/// Stands for certificates and their keys, which are not kept in the repository.
+fn certificates() -> String {
+    let authority = edgepod_lab::pki::Authority::new("golden");
+    let roots = serde_json::json!({"kind": "ConfigMap", "metadata": {"namespace": "apps", "name": "ca"}, "data": {"ca.crt": authority.pem()}});
+    format!("{roots}\n---\n{}", authority.issue(&["*.example.com"]).secret("apps/tls"))
+}
+
+fn check(case: &Path, arguments: &[&str]) -> (String, String) {
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("install.yaml"), format!("{INSTALL}---\n{}", certificates())).unwrap();
+    fs::copy(case, folder.path().join("case.yaml")).unwrap();
+    let mut command = Command::new(env!("CARGO_BIN_EXE_edgepod"));
+    let output = command
+        .env_clear()
+        .current_dir(folder.path())
+        .args(["check", "-f", "install.yaml", "case.yaml"])
+        .args(arguments);
+    let output = output.output().unwrap();
+    (String::from_utf8(output.stdout).unwrap(), String::from_utf8(output.stderr).unwrap())
+}
+
+#[test]
+fn check_prints_what_is_recorded() {
+    for case in cases("tests/golden/check") {
+        let (table, refusals) = check(&case, &[]);
+        compare(&case, &format!("{table}\n{refusals}"));
+    }
+}
+
+#[test]
+fn envoy_takes_every_case() {
+    for case in cases("tests/golden").into_iter().chain(cases("tests/golden/check")) {
+        let report: Value = serde_json::from_str(&check(&case, &["-o", "json", "--envoy"]).0).unwrap();
         assert!(
-            actual == fs::read_to_string(&expected).unwrap_or_default(),
-            "{} differs; `make golden` rewrites it. It is now:\n{actual}",
-            expected.display()
+            !items(&report["envoy"]["edge"]["listeners"]).is_empty() && !report.to_string().contains("PRIVATE KEY")
         );
+        edgepod_lab::envoy::validate(&report["envoy"]);
     }
 }

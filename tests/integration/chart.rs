@@ -101,12 +101,18 @@ fn the_single_file_install_and_every_example_work() {
     kubectl(&["apply", "--server-side", "--force-conflicts", "-k", "deploy"]);
     kubectl(&["apply", "-f", "deploy/install.yaml"]);
     lab.cluster.install_gateway_api();
+    lab.cluster.install_gateway_kinds("", &["backendtlspolicies"]);
     kubectl(&["apply", "-f", "deploy/examples"]);
+    let mesh = edgepod_lab::pki::Authority::new("mesh");
+    let _orders = lab.backend_with("orders", Some(&mesh.issue(&["spiffe://cluster.local/ns/default/sa/orders"])));
+    lab.put(mesh.issue(&["gateway"]).secret("default/mesh-client"));
+    lab.put(json!({"kind": "Secret", "metadata": metadata("mesh-ca"), "stringData": {"ca.crt": mesh.pem()}}));
     let _web = lab.backend("web");
     lab.start_ready();
     for host in ["app.example.com", "shop.example.com", "own.example.com"] {
         lab.expect(host, "web");
     }
+    lab.expect("orders.example.com", "orders");
     lab.cluster.expect("CloudflareTunnel", "office", "Ready", "True/Ready");
     lab.cluster.expect("CloudflareTunnel", "office", "DnsReady", "True/DnsReady");
     lab.cluster.expect("DnsRecord", "spf", "Ready", "True/Ready");

@@ -25,6 +25,11 @@ fn the_crds_the_gateway_and_the_class_may_all_come_late() {
     assert_eq!(status["addresses"][0]["value"], lab.cloudflare().record("app.example.com")["content"]);
     assert_eq!([&status["listeners"][0]["attachedRoutes"], &status["listeners"][1]["attachedRoutes"]], [1, 0]);
     assert_eq!(status["listeners"][1]["conditions"][0]["reason"], "UnsupportedProtocol");
+    assert_contains(text(&status["listeners"][1]["conditions"][0]["message"]), &["publishHttps", "config.warpRouting"]);
+    assert_eq!(
+        status["listeners"][0]["supportedKinds"],
+        json!([{"group": "gateway.networking.k8s.io", "kind": "HTTPRoute"}])
+    );
 }
 
 #[test]
@@ -142,7 +147,7 @@ fn what_envoy_refuses_is_reported_and_its_last_good_version_stays() {
     lab.cluster.apply(&route("app", "app.example.com", &matching("/(?!admin).*", "other")));
     assert_contains(
         &lab.cluster.expect("HTTPRoute", "app", "Accepted", "False/UnsupportedValue"),
-        &["Envoy refused", "(?!"],
+        &["last good version", "(?!", "look-around"],
     );
     lab.cluster.expect_event("HTTPRoute", "app", "RejectedByEnvoy");
     lab.cluster.apply(&route("next", "next.example.com", &matching("/.*", "other")));
@@ -152,10 +157,11 @@ fn what_envoy_refuses_is_reported_and_its_last_good_version_stays() {
     lab.expect("app.example.com", "moved");
     load.assert_lossless(&lab);
 
-    // At a cold start Envoy gets everything at once, and the culprits must be picked out of it.
+    // At a cold start Envoy gets everything at once, and the culprits must be picked out of it. Only Envoy knows that
+    // it has no such name for a script.
     lab.stop();
     for number in 0..12 {
-        let pattern = if number % 5 == 2 { format!("/broken-{number}(") } else { "/.*".into() };
+        let pattern = if number % 5 == 2 { format!(r"/broken-{number}\p{{Grek}}") } else { "/.*".into() };
         lab.cluster.apply(&route(
             &format!("route-{number}"),
             &format!("host-{number}.example.com"),
@@ -167,7 +173,7 @@ fn what_envoy_refuses_is_reported_and_its_last_good_version_stays() {
         if number % 5 == 2 {
             assert_contains(
                 &lab.cluster.expect("HTTPRoute", &format!("route-{number}"), "Accepted", "False/UnsupportedValue"),
-                &[&format!("broken-{number}(")],
+                &["Grek"],
             );
         } else {
             lab.expect(&format!("host-{number}.example.com"), "other");
@@ -255,6 +261,7 @@ fn gateways_of_one_name_get_separate_tunnels_under_a_template() {
     });
     lab.expect("red.example.com", "red");
     lab.expect("blue.example.com", "blue");
+    Load::start(&lab, "red.example.com").assert_lossless(&lab);
     let targets = ["red.example.com", "blue.example.com"].map(|host| lab.cloudflare().record(host)["content"].clone());
     assert_ne!(targets[0], targets[1]);
     assert_eq!((lab.process().children("cloudflared").len(), lab.process().children("envoy").len()), (3, 1));
@@ -263,4 +270,90 @@ fn gateways_of_one_name_get_separate_tunnels_under_a_template() {
     lab.cluster.delete("Gateway", "red/web");
     settles(|| lab.cloudflare().live_tunnels().count(), 2);
     assert_eq!(lab.cloudflare().record_names(), ["blue.example.com"]);
+}
+
+#[test]
+fn each_backend_can_have_filters_of_its_own() {
+    let lab = running_with_gateway();
+    let (_app, copy) = (lab.backend("app"), lab.backend("copy"));
+    let share = |weight: u32, filter: &str| format!("{{name: app, port: 80, weight: {weight}, filters: [{filter}]}}");
+    let shares = [
+        share(2, "{type: URLRewrite, urlRewrite: {path: {type: ReplaceFullPath, replaceFullPath: /new}}}"),
+        share(1, "{type: RequestRedirect, requestRedirect: {hostname: moved.example.com, port: 80}}"),
+        share(1, "{type: RequestMirror, requestMirror: {backendRef: {name: copy, port: 80}}}"),
+    ];
+    lab.cluster.apply(&route("app", "app.example.com", &format!("{{backendRefs: [{}]}}", shares.join(", "))));
+    lab.expect("app.example.com/old", "302");
+    sleep(Duration::from_millis(200));
+    let copied = copy.requests();
+    let seen = |reply: edgepod_lab::http::Reply| format!("{}{}", text(&reply.json()["path"]), reply.header("location"));
+    let outcomes: Vec<_> = (0..400).map(|_| seen(lab.get("app.example.com/old"))).collect();
+    let counts =
+        ["/new", "https://moved.example.com/old", "/old"].map(|it| outcomes.iter().filter(|seen| *seen == it).count());
+    assert_eq!(counts.iter().sum::<usize>(), 400, "{outcomes:?}");
+    assert!(counts[0].abs_diff(200) < 55 && counts[1].abs_diff(100) < 50, "{counts:?}");
+    settles(|| copy.requests() - copied, counts[2]);
+}
+
+#[test]
+fn warp_routing_routes_a_gateways_address_and_publishes_nothing_private() {
+    let lab = running_with_gateway();
+    lab.cluster.install_gateway_kinds("experimental", &["gateways", "grpcroutes"]);
+    lab.namespace("team");
+    let _app = lab.backend("team/app");
+    lab.class("private", "{template: {spec: {dns: {discoverZones: true}, config: {warpRouting: {enable: true}}}}}");
+    lab.put(edgepod_lab::pki::Authority::new("ca").issue(&["inner.example.com"]).secret("team/tls"));
+    let listeners = "listeners: [{name: http, port: 80, protocol: HTTP}, {name: udp, port: 80, protocol: UDP}, \
+        {name: https, port: 443, protocol: HTTPS, hostname: inner.example.com, tls: {certificateRefs: [{name: tls}]}}]";
+    let labels = "infrastructure: {labels: {team: a, app.kubernetes.io/component: b}}";
+    let apply = |address: &str| {
+        let spec = format!("{{gatewayClassName: private, {listeners}, {labels}, addresses: [{address}]}}");
+        lab.cluster.apply(&object("Gateway", "team/web", &spec));
+    };
+    apply("{value: 10.96.0.50, routability: Cluster}");
+    for (kind, host) in [("HTTPRoute", "app"), ("HTTPRoute", "inner"), ("GRPCRoute", "calls")] {
+        let section = if host == "inner" { "https" } else { "http" };
+        let spec = format!(
+            "{{parentRefs: [{{name: web, sectionName: {section}}}], hostnames: [{host}.example.com], rules: [{{{}}}]}}",
+            to("app")
+        );
+        lab.cluster.apply(&object(kind, &format!("team/{host}"), &spec));
+        lab.cluster.expect(kind, &format!("team/{host}"), "Accepted", "True/Accepted");
+    }
+    let networks = || {
+        let state = lab.cloudflare();
+        state.routes.iter().filter(|it| it["deleted_at"].is_null()).map(|it| it["network"].clone()).collect::<Vec<_>>()
+    };
+    settles(networks, ["10.96.0.50/32"]);
+    lab.expect("app.example.com", "app");
+    assert_eq!(lab.cloudflare().record_names(), ["app.example.com"]);
+    let service = lab.cluster.get("Service", "team/edgepod-gateway-web").unwrap();
+    assert_eq!(
+        items(&service["spec"]["ports"]).iter().map(|it| text(&it["name"])).collect::<Vec<_>>(),
+        ["http-80", "udp-80", "https-443"]
+    );
+    let labels = &service["metadata"]["labels"];
+    assert_eq!([&labels["team"], &labels["app.kubernetes.io/component"]], ["a", "proxy"]);
+    // No kubelet runs here.
+    assert_contains(
+        &lab.cluster.expect("Gateway", "team/web", "Programmed", "False/Pending"),
+        &["edgepod-proxy-web-gateway"],
+    );
+
+    apply("{value: 192.0.2.1}");
+    assert_contains(
+        &lab.cluster.expect("Gateway", "team/web", "Programmed", "False/AddressNotUsable"),
+        &["Service range"],
+    );
+    apply("{value: 10.96.0.51, routability: example.com/world}");
+    assert_contains(
+        &lab.cluster.expect("Gateway", "team/web", "Programmed", "False/AddressNotUsable"),
+        &["routability"],
+    );
+    apply("{value: 10.96.0.51}");
+    settles(networks, ["10.96.0.51/32"]);
+    lab.cluster.delete("Gateway", "team/web");
+    settles(|| networks().len(), 0);
+    lab.cluster.expect_gone("Service", "team/edgepod-gateway-web");
+    lab.cluster.expect_gone("RoleBinding", "team/edgepod-tenant");
 }

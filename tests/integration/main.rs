@@ -2,12 +2,16 @@
 
 mod backends;
 mod chart;
+mod check;
 mod cloudflare_api;
 mod cloudflareds;
 mod commands;
 mod dns;
 mod dns_safety;
 mod gateway;
+mod gateway_property;
+mod gateway_streams;
+mod gateway_tls;
 mod handoff;
 mod ingress;
 mod ingress_tunnels;

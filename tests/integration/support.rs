@@ -32,8 +32,13 @@ pub fn running_with_quick_resync() -> Lab {
 
 /// With the Gateway API, and a Gateway `web` that admits routes from anywhere.
 pub fn running_with_gateway() -> Lab {
+    running_with_gateway_and(&[])
+}
+
+pub fn running_with_gateway_and(more_kinds: &[&str]) -> Lab {
     let mut lab = lab();
     lab.cluster.install_gateway_api();
+    lab.cluster.install_gateway_kinds("", more_kinds);
     lab.start_ready();
     lab.cluster.apply(&gateway(
         "default/web",
@@ -106,6 +111,8 @@ pub trait Shortcuts {
     fn publish(&self, place: &str, host: &str, service: &str);
     fn get_with(&self, host: &str, path: &str, headers: &[(&str, &str)]) -> edgepod_lab::http::Reply;
     fn zone_id(&self, name: &str) -> String;
+    /// A GatewayClass with a CloudflareGatewayConfig of that spec.
+    fn class(&self, name: &str, config: &str);
     /// Applies a CloudflareTunnel and waits for its id.
     fn tunnel(&self, place: &str, spec: &str) -> String;
     /// Waits until the zone and the default tunnel have been read twice more.
@@ -138,6 +145,16 @@ impl Shortcuts for Lab {
             request.header(*name, *value)
         });
         self.send(request.body(full("")).unwrap())
+    }
+
+    fn class(&self, name: &str, config: &str) {
+        self.cluster.apply(&object("CloudflareGatewayConfig", name, config));
+        let parameters = format!(
+            "{{group: cloudflare.unmango.dev, kind: CloudflareGatewayConfig, namespace: default, name: {name}}}"
+        );
+        let spec =
+            format!("{{controllerName: cloudflare.unmango.dev/gateway-controller, parametersRef: {parameters}}}");
+        self.cluster.apply(&object("GatewayClass", name, &spec));
     }
 
     fn zone_id(&self, name: &str) -> String {

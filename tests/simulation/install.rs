@@ -98,6 +98,7 @@ impl Install {
             ));
             let name = Some(format!("name-{}", random.u8(..8)));
             let wanted = Wanted {
+                only_generated_rules: false,
                 key: key.clone(),
                 name,
                 account: Ok(ACCOUNT.into()),

@@ -242,6 +242,10 @@ spec:
                     nullable: true
                     type: string
                 type: object
+              publishHttps:
+                description: Admits HTTPS listeners, and sends the public traffic of their hostnames to them.
+                nullable: true
+                type: boolean
               template:
                 description: Each Gateway gets a CloudflareTunnel like this, in its namespace.
                 nullable: true
@@ -636,8 +640,8 @@ spec:
                             type: object
                           warpRouting:
                             description: >-
-                              Accepted for compatibility. Cloudflare turns WARP routing on when a tunnel has
-                              `routes`.
+                              Gives each Gateway of this tunnel a Service, and routes its address privately
+                              to WARP clients.
                             nullable: true
                             properties:
                               enable:
@@ -1247,8 +1251,8 @@ spec:
                     type: object
                   warpRouting:
                     description: >-
-                      Accepted for compatibility. Cloudflare turns WARP routing on when a tunnel has
-                      `routes`.
+                      Gives each Gateway of this tunnel a Service, and routes its address privately
+                      to WARP clients.
                     nullable: true
                     properties:
                       enable:
@@ -1455,6 +1459,10 @@ spec:
                 format: int64
                 nullable: true
                 type: integer
+              onlyGeneratedRules:
+                description: None of those rules was hand-written.
+                nullable: true
+                type: boolean
               originPorts:
                 additionalProperties:
                   format: int32

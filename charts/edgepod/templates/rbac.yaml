@@ -1,3 +1,4 @@
+{{- $gatewayKinds := list "gatewayclasses" "gateways" "listenersets" "httproutes" "grpcroutes" "tlsroutes" "tcproutes" "udproutes" "backendtlspolicies" -}}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -29,10 +30,17 @@ rules:
     resources: [ingresses/status]
     verbs: [patch]
   - apiGroups: [gateway.networking.k8s.io]
-    resources: [gatewayclasses, gateways, httproutes, referencegrants]
+    resources:
+      {{- range $gatewayKinds }}
+      - {{ . }}
+      {{- end }}
+      - referencegrants
     verbs: [list, watch]
   - apiGroups: [gateway.networking.k8s.io]
-    resources: [gatewayclasses/status, gateways/status, httproutes/status]
+    resources:
+      {{- range $gatewayKinds }}
+      - {{ . }}/status
+      {{- end }}
     verbs: [patch]
   {{- if .Values.gatewayClass.enabled }}
   - apiGroups: [gateway.networking.k8s.io]
@@ -43,12 +51,15 @@ rules:
     resourceNames: [{{ .Values.gatewayClass.name | quote }}]
     verbs: [patch]
   {{- end }}
+  - apiGroups: [certificates.k8s.io]
+    resources: [clustertrustbundles]
+    verbs: [list, watch]
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
     resourceNames:
-      - gatewayclasses.gateway.networking.k8s.io
-      - gateways.gateway.networking.k8s.io
-      - httproutes.gateway.networking.k8s.io
+      {{- range $gatewayKinds }}
+      - {{ . }}.gateway.networking.k8s.io
+      {{- end }}
       - referencegrants.gateway.networking.k8s.io
     verbs: [get]
   - apiGroups: [cloudflare.unmango.dev]
@@ -102,10 +113,10 @@ metadata:
 rules:
   - apiGroups: [""]
     resources: [configmaps]
-    verbs: [get]
+    verbs: [get, list, watch]
   - apiGroups: [""]
     resources: [secrets]
-    verbs: [get, create, patch, delete]
+    verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [apps]
     resources: [deployments, daemonsets]
     verbs: [get, create, patch, delete]

@@ -26,6 +26,7 @@ pub struct Wanted {
     /// In base64.
     pub secret: Option<Secret>,
     pub rules: RulesPlan,
+    pub only_generated_rules: bool,
     pub take_over_rules: bool,
     pub routes: Option<Vec<NetworkRoute>>,
 }
@@ -102,14 +103,23 @@ fn holds(token: &Secret, secret: &Secret) -> bool {
 
 impl<J: Journal<TunnelMemory>> Run<'_, J> {
     pub async fn sync(&mut self) -> Result<Synced, Error> {
-        let account = self.account()?;
-        let mut tunnel = match self.locate(&account).await? {
-            Some(tunnel) => tunnel,
-            None => self.find_or_create(&account).await?,
+        self.sync_since(None).await
+    }
+
+    /// What a recent pass without fault found in order, with the token that it read, is not read again.
+    pub async fn sync_since(&mut self, recent: Option<&(Wanted, Secret)>) -> Result<Synced, Error> {
+        let (account, wanted) = (self.account()?, self.wanted);
+        let (mut tunnel, recent) = match self.locate(&account).await? {
+            Some(tunnel) => (tunnel, recent),
+            None => (self.find_or_create(&account).await?, None),
         };
+        let before = recent.map(|(before, _)| before);
         let id = tunnel.id.clone();
         let calls = TunnelCalls { account: &account, id: &id };
-        let mut token: Secret = self.client.call(calls.token()).await?;
+        let mut token = match recent {
+            Some((_, token)) => token.clone(),
+            None => self.client.call(calls.token()).await?,
+        };
         let mut faults = Vec::new();
         let mut tolerate = |result: Result<(), Error>| match result {
             Err(error) if error.is_transient() => Err(error),
@@ -121,10 +131,13 @@ impl<J: Journal<TunnelMemory>> Run<'_, J> {
         tolerate(self.rename(calls, &mut tunnel).await)?;
         tolerate(self.rotate(calls, &mut token).await)?;
         let mut remote = tunnel.config_src.as_deref() == Some("cloudflare") || tunnel.remote_config == Some(true);
-        if remote || self.wanted.remote {
+        let has_its_rules = remote
+            && before
+                .is_some_and(|it| (&it.rules, it.only_generated_rules) == (&wanted.rules, wanted.only_generated_rules));
+        if (remote || wanted.remote) && !has_its_rules {
             tolerate(self.sync_rules(calls, &mut remote).await)?;
         }
-        if let Some(routes) = &self.wanted.routes {
+        if let Some(routes) = wanted.routes.as_ref().filter(|_| before.is_none_or(|it| it.routes != wanted.routes)) {
             tolerate(self.sync_routes(calls, routes).await)?;
         }
         let connectors: Option<Vec<Connector>> = self.client.call(calls.connectors()).await?;

@@ -41,10 +41,16 @@ impl<J: Journal<TunnelMemory>> Run<'_, J> {
             }
             // The write may land without our hearing of it, so until it is confirmed either set is ours.
             let either = ours.then(|| current.digest()).into_iter().chain([rules.digest()]).collect();
-            self.remember(|memory| memory.written_rules = Some(either)).await?;
+            let only_generated = self.memory.only_generated_rules.filter(|_| ours && wanted.only_generated_rules);
+            self.remember(|memory| {
+                (memory.written_rules, memory.only_generated_rules) = (Some(either), only_generated)
+            })
+            .await?;
             self.client.call::<IgnoredAny>(calls.set_rules(json!({"config": rules.document()}))).await?;
             *remote = true;
         }
-        self.remember(|memory| memory.written_rules = (!letting_go).then(|| vec![rules.digest()])).await
+        let (written, only_generated) =
+            ((!letting_go).then(|| vec![rules.digest()]), wanted.only_generated_rules.then_some(true));
+        self.remember(|memory| (memory.written_rules, memory.only_generated_rules) = (written, only_generated)).await
     }
 }

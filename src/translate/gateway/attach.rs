@@ -1,120 +1,132 @@
 //! Attaching a route to the listeners that it names.
 
-use super::{GatewayState, rules};
-use crate::api::gateway::{GROUP, HttpRoute, ParentRef};
+use super::backend::Dialer;
+use super::listener::Protocol;
+use super::policy::Policies;
+use super::rules::{self, Rules};
+use super::{GatewayState, gateway_of, parent_of};
+use crate::api::gateway::ParentRef;
 use crate::model::{Fault, Key, Kind, Source, hostname::Host};
-use crate::translate::annotations::DnsChoice;
-use crate::translate::{Metadata, Pass, sites::Claim};
+use crate::translate::{Metadata, Pass, sites::Claim, snapshot::RouteView};
 use std::collections::{BTreeMap, BTreeSet};
 
 pub struct RouteState<'a> {
-    pub source: Source,
-    pub object: &'a HttpRoute,
-    /// The parents that are our Gateways, each with why it refused the route.
-    pub parents: Vec<(&'a ParentRef, Option<Fault>)>,
-    pub rules: rules::Rules,
+    pub view: RouteView<'a>,
+    /// Only those that are ours.
+    pub parents: Vec<Parent<'a>>,
 }
 
-pub fn gateway_of(route: &Key, parent: &ParentRef) -> Option<Key> {
-    let is_gateway =
-        parent.group.as_deref().unwrap_or(GROUP) == GROUP && parent.kind.as_deref().unwrap_or("Gateway") == "Gateway";
-    is_gateway.then(|| Key::new(parent.namespace.as_deref().unwrap_or(&route.namespace), &parent.name))
+pub struct Parent<'a> {
+    pub written: &'a ParentRef,
+    pub refusal: Option<Fault>,
+    pub invalid: Vec<Fault>,
+    pub unresolved: Option<Fault>,
 }
 
 pub fn route<'a>(
     pass: &mut Pass,
     gateways: &mut BTreeMap<Key, GatewayState>,
-    key: &Key,
-    object: &'a HttpRoute,
+    policies: &mut Policies,
+    view: RouteView<'a>,
 ) -> RouteState<'a> {
-    let mut state =
-        RouteState { source: key.of(Kind::HTTPRoute), object, parents: Vec::new(), rules: rules::Rules::default() };
-    if !super::parents(key, object).any(|parent| gateways.contains_key(&parent)) {
-        return state;
+    let mut parents = Vec::new();
+    for written in &view.spec.parent_refs {
+        let Some(parent) = parent_of(&view.source.key, written) else { continue };
+        let Some(gateway) = gateway_of(pass.snapshot, &parent).and_then(|key| gateways.get_mut(&key)) else { continue };
+        let places = places(pass, gateway, &parent, written, &view);
+        let mut translate = |pass: &mut Pass, gateway: &GatewayState, protocol: Option<Protocol>| {
+            // TLS is not added to what passes through, and a route that is attached nowhere reads no certificate.
+            let policies =
+                protocol.filter(|it| !matches!(it, Protocol::Passthrough | Protocol::Udp)).map(|_| &mut *policies);
+            rules::translate(&mut Dialer { pass, route: &view.source, gateway, policies, unresolved: None }, &view)
+        };
+        let dns = pass.dns_choice(&view.source, view.metadata);
+        let mut last: Option<(Protocol, Rules)> = None;
+        for (index, hosts) in places.iter().flatten() {
+            let protocol = gateway.listeners[*index].protocol;
+            let same = last.take().filter(|(before, _)| *before == protocol);
+            let (_, rules) = last.insert(same.unwrap_or_else(|| (protocol, translate(pass, gateway, Some(protocol)))));
+            let listener = &mut gateway.listeners[*index];
+            if !listener.attached.insert(view.source.clone()) {
+                continue;
+            }
+            for (host, specificity) in hosts {
+                let claim = Claim {
+                    specificity: *specificity,
+                    rules: rules.rules.clone(),
+                    ..Claim::new(host.clone(), &view.source, view.metadata.created(), dns.within(&listener.dns))
+                };
+                if protocol.is_http() {
+                    listener.claims.push(claim)
+                } else {
+                    listener.streams.push((claim, rules.shares.clone()))
+                }
+            }
+        }
+        let Rules { invalid, unresolved, .. } = last.map_or_else(|| translate(pass, gateway, None), |(_, rules)| rules);
+        parents.push(Parent { written, refusal: places.err(), invalid, unresolved });
     }
-    state.rules = rules::translate(pass, &state.source, object);
-    let dns = pass.dns_choice(&state.source, &object.metadata);
-    for parent in &object.spec.parent_refs {
-        let Some(gateway) = gateway_of(key, parent).and_then(|gateway| gateways.get_mut(&gateway)) else { continue };
-        let refusal = attach(pass, gateway, parent, &state, &dns).err();
-        state.parents.push((parent, refusal));
-    }
-    state
+    RouteState { view, parents }
 }
 
-fn attach(
+/// The hosts that a route has on one listener, each with the specificity of the hostname as the route wrote it.
+type Hosts = BTreeMap<Host, u32>;
+
+/// The listeners that take the route, by their index.
+fn places(
     pass: &Pass,
-    gateway: &mut GatewayState,
-    parent: &ParentRef,
-    route: &RouteState,
-    dns: &DnsChoice,
-) -> Result<(), Fault> {
-    let (name, key) = (gateway.object.metadata.key(), &route.source.key);
-    let hostnames = match route.object.spec.hostnames.as_slice() {
-        [] => BTreeSet::from([Host::any()]),
-        written => written
-            .iter()
-            .map(|text| Host::parse(Some(text)))
-            .collect::<Result<_, _>>()
-            .map_err(|fault| Fault::new("UnsupportedValue", fault.message))?,
+    gateway: &GatewayState,
+    parent: &Source,
+    written: &ParentRef,
+    route: &RouteView,
+) -> Result<Vec<(usize, Hosts)>, Fault> {
+    let mut hostnames = BTreeSet::new();
+    for text in &route.spec.hostnames {
+        hostnames.insert(Host::parse(Some(text)).map_err(|fault| Fault::new("UnsupportedValue", fault.message))?);
+    }
+    hostnames.extend(hostnames.is_empty().then(Host::any));
+    let named = gateway.listeners.iter().enumerate().filter(|(_, listener)| {
+        listener.owner == *parent
+            && written.section_name.as_ref().is_none_or(|name| *name == listener.spec.name)
+            && written.port.is_none_or(|port| port == listener.spec.port)
+    });
+    let Some((_, first)) = named.clone().next() else {
+        let message = if parent.kind == Kind::ListenerSet && gateway.listeners_of(parent).next().is_none() {
+            format!("{parent} is not allowed by {}; widen its allowedListeners", gateway.source)
+        } else {
+            format!("{parent} has no listener with that sectionName and port; correct parentRefs")
+        };
+        return Err(Fault::new("NoMatchingParent", message));
     };
-    let siblings: Vec<_> =
-        gateway.listeners.iter().filter(|it| it.refusal.is_none()).map(|it| (it.spec.port, it.host.clone())).collect();
-    let dns = DnsChoice {
-        publish: dns.publish.min(gateway.dns.publish),
-        takeover: dns.takeover.clone().or(gateway.dns.takeover.clone()),
-    };
-    let (mut named, mut admitted, mut attached) = (false, false, false);
-    for listener in &mut gateway.listeners {
-        let spec = listener.spec;
-        if parent.section_name.as_ref().is_some_and(|name| *name != spec.name)
-            || parent.port.is_some_and(|port| port != spec.port)
-        {
-            continue;
+    let admitting: Vec<_> = named.filter(|(_, listener)| listener.admits(pass.snapshot, &route.source)).collect();
+    if admitting.is_empty() {
+        let (kind, namespace) = (route.source.kind.name(), &route.source.key.namespace);
+        let cure = first
+            .refusal
+            .as_ref()
+            .map_or_else(|| format!("check their protocol and allowedRoutes{}", first.hint(kind)), Fault::to_string);
+        return Err(Fault::new(
+            "NotAllowedByListeners",
+            format!("no listener of {parent} admits {kind}s from namespace {namespace}; {cure}"),
+        ));
+    }
+    let mut places = Vec::new();
+    for (index, listener) in admitting {
+        let mut hosts = Hosts::new();
+        for written in &hostnames {
+            let Some(host) = written.intersect(&listener.host) else { continue };
+            hosts.entry(host).and_modify(|it| *it = written.specificity().max(*it)).or_insert(written.specificity());
         }
-        named = true;
-        if !listener.admits(pass.snapshot, &name, key) {
-            continue;
-        }
-        admitted = true;
-        let hosts: BTreeSet<_> = hostnames.iter().filter_map(|host| host.intersect(&listener.host)).collect();
-        attached |= !hosts.is_empty();
-        if hosts.is_empty() || !listener.attached.insert(key.clone()) {
+        if hosts.is_empty() {
             continue;
         }
         // A request belongs to the narrowest listener that covers it, and to no other.
-        let narrower = |host: &Host| {
-            siblings.iter().any(|(port, other)| {
-                *port == spec.port && other.covers(host) && other.specificity() > listener.host.specificity()
-            })
-        };
-        let claims: Vec<_> = hosts.into_iter().filter(|host| !narrower(host)).collect();
-        listener.claims.extend(claims.into_iter().map(|host| Claim {
-            host,
-            source: route.source.clone(),
-            created: route.object.metadata.created(),
-            one_label: false,
-            rules: route.rules.rules.clone(),
-            dns: dns.clone(),
-            placeholder: false,
-        }));
+        let narrower = gateway
+            .accepted_listeners()
+            .filter(|other| other.shares_port_with(listener) && other.host.specificity() > listener.host.specificity());
+        hosts.retain(|host, _| !narrower.clone().any(|other| other.host.covers(host)));
+        places.push((index, hosts));
     }
-    match (named, admitted, attached) {
-        (false, ..) => Err(Fault::new(
-            "NoMatchingParent",
-            format!("Gateway {name} has no listener with that sectionName and port; correct parentRefs"),
-        )),
-        (_, false, _) => Err(Fault::new(
-            "NotAllowedByListeners",
-            format!(
-                "no HTTP listener of Gateway {name} admits HTTPRoutes from namespace {}; widen its allowedRoutes",
-                key.namespace
-            ),
-        )),
-        (.., false) => Err(Fault::new(
-            "NoMatchingListenerHostname",
-            format!("no listener of Gateway {name} covers any of this route's hostnames"),
-        )),
-        _ => Ok(()),
-    }
+    let message = || format!("no listener of {parent} covers any of this route's hostnames");
+    if places.is_empty() { Err(Fault::new("NoMatchingListenerHostname", message())) } else { Ok(places) }
 }

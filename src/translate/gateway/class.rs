@@ -8,6 +8,18 @@ use crate::model::{Fault, Key, Kind};
 use crate::translate::{Pass, write::Write};
 use std::collections::BTreeMap;
 
+pub struct Class<'a> {
+    pub tunnels: Result<Tunnels<'a>, Fault>,
+    pub reach: Reach,
+}
+
+/// How clients come to a class's Gateways, beside by HTTP and by `cloudflared access`.
+#[derive(Clone, Copy)]
+pub struct Reach {
+    pub warp: bool,
+    pub publish_https: bool,
+}
+
 pub enum Tunnels<'a> {
     Shared(Key),
     Each(&'a TunnelTemplate),
@@ -18,7 +30,7 @@ pub fn invalid(message: impl Into<String>) -> Fault {
 }
 
 /// Our classes, each with the tunnels that its Gateways use.
-pub fn translate<'a>(pass: &mut Pass<'a>) -> BTreeMap<Key, Result<Tunnels<'a>, Fault>> {
+pub fn translate<'a>(pass: &mut Pass<'a>) -> BTreeMap<Key, Class<'a>> {
     let snapshot = pass.snapshot;
     let mut classes = BTreeMap::new();
     for (key, class) in
@@ -31,10 +43,19 @@ pub fn translate<'a>(pass: &mut Pass<'a>) -> BTreeMap<Key, Result<Tunnels<'a>, F
         };
         let accepted = pass.condition(&source, "Accepted", tunnels.as_ref().err());
         let old = class.status.clone().unwrap_or_default();
-        let new =
-            GatewayClassStatus { conditions: succeed(&old.conditions, vec![accepted], class.metadata.generation) };
+        let warp = match &tunnels {
+            Ok(Tunnels::Shared(tunnel)) => snapshot.tunnels.get(tunnel).is_some_and(|it| it.spec.routes_warp()),
+            Ok(Tunnels::Each(template)) => template.spec.routes_warp(),
+            Err(_) => false,
+        };
+        let config = config_key(pass, key).and_then(|config| snapshot.gateway_configs.get(&config));
+        let reach = Reach { warp, publish_https: config.is_some_and(|it| it.spec.publish_https == Some(true)) };
+        let new = GatewayClassStatus {
+            conditions: super::status::merge(&old.conditions, vec![accepted], class.metadata.generation),
+            supported_features: super::features::of(reach),
+        };
         pass.out.writes.extend(Write::status(&source, &class.metadata, &old, &new));
-        classes.insert(key.clone(), tunnels);
+        classes.insert(key.clone(), Class { tunnels, reach });
     }
     classes
 }

@@ -1,15 +1,21 @@
-//! An HTTPRoute's filters.
+//! The filters of a rule or of a backend.
 
+use super::backend::Dialer;
 use crate::api::gateway::{self, Filter, HeaderModifier, PathModifier};
-use crate::model::Fault;
-use crate::model::route::{HeaderEdit, HeaderEdits, PathEdit, Redirect};
+use crate::model::route::{Cors, HeaderEdit, HeaderEdits, PathEdit, Redirect, TextMatch};
+use crate::model::{Fault, upstream::Upstream};
+use std::sync::Arc;
 
-#[derive(Default)]
+pub const MILLION: u32 = 1_000_000;
+
+#[derive(Clone, Default, PartialEq)]
 pub struct Filters {
     pub edits: HeaderEdits,
     pub redirect: Option<Redirect>,
     pub host: Option<String>,
     pub path: Option<PathEdit>,
+    pub mirrors: Vec<(Upstream, u32)>,
+    pub cors: Option<Arc<Cors>>,
 }
 
 pub fn unsupported(message: String) -> Fault {
@@ -17,18 +23,22 @@ pub fn unsupported(message: String) -> Fault {
 }
 
 impl Filters {
-    pub fn read(written: &[Filter]) -> Result<Self, Fault> {
-        let mut filters = Self::default();
+    /// These, and then `written`.
+    pub fn and(mut self, dialer: &mut Dialer, written: &[Filter]) -> Result<Self, Fault> {
         for filter in written {
             if let Some(modifier) = &filter.request_header_modifier {
-                filters.edits.request.extend(header_edits(modifier)?);
+                self.edits.request.extend(header_edits(modifier)?);
             } else if let Some(modifier) = &filter.response_header_modifier {
-                filters.edits.response.extend(header_edits(modifier)?);
+                self.edits.response.extend(header_edits(modifier)?);
             } else if let Some(written) = &filter.request_redirect {
-                filters.redirect = Some(redirect(written)?);
+                self.redirect = Some(redirect(written)?);
             } else if let Some(rewrite) = &filter.url_rewrite {
-                filters.host.clone_from(&rewrite.hostname);
-                filters.path = rewrite.path.as_ref().map(path_edit).transpose()?;
+                self.host = rewrite.hostname.clone().or(self.host);
+                self.path = rewrite.path.as_ref().map(path_edit).transpose()?.or(self.path);
+            } else if let Some(mirror) = &filter.request_mirror {
+                self.mirrors.extend(dialer.upstream(&mirror.backend_ref).map(|upstream| (upstream, mirrored(mirror))));
+            } else if let Some(written) = &filter.cors {
+                self.cors = Some(Arc::new(cors(written)));
             } else {
                 return Err(unsupported(format!(
                     "filter {} is not supported, so the rule answers 500; remove it",
@@ -36,14 +46,41 @@ impl Filters {
                 )));
             }
         }
-        Ok(filters)
+        Ok(self)
     }
 
-    pub fn only_headers(self) -> Result<HeaderEdits, Fault> {
-        if self.redirect.is_some() || self.host.is_some() || self.path.is_some() {
-            return Err(unsupported("a backendRef can only modify headers; move its other filters to the rule".into()));
+    pub fn only_edits_headers(&self) -> bool {
+        *self == Self { edits: self.edits.clone(), ..Self::default() }
+    }
+}
+
+/// How many requests in a million.
+fn mirrored(mirror: &gateway::Mirror) -> u32 {
+    let fraction = mirror.fraction.as_ref().map(|it| (it.numerator, it.denominator.unwrap_or(100)));
+    let (part, whole) = fraction.unwrap_or((mirror.percent.unwrap_or(100), 100));
+    (u64::from(part.min(whole)) * u64::from(MILLION) / u64::from(whole.max(1))) as u32
+}
+
+fn cors(written: &gateway::Cors) -> Cors {
+    let origin = |written: &String| {
+        // A browser sends lower case, and leaves out the scheme's usual port.
+        let written = written.to_ascii_lowercase();
+        let origin =
+            written.strip_suffix(if written.starts_with("https:") { ":443" } else { ":80" }).unwrap_or(&written);
+        match origin.split_once('*') {
+            Some((scheme, rest)) if !scheme.is_empty() => {
+                TextMatch::Regex(format!("{}[^/:]+{}", regex_syntax::escape(scheme), regex_syntax::escape(rest)))
+            }
+            _ => TextMatch::Exact(origin.into()),
         }
-        Ok(self.edits)
+    };
+    Cors {
+        origins: written.allow_origins.iter().map(origin).collect(),
+        credentials: written.allow_credentials,
+        methods: written.allow_methods.clone(),
+        headers: written.allow_headers.clone(),
+        exposed: written.expose_headers.clone(),
+        max_age: written.max_age.unwrap_or(5),
     }
 }
 
@@ -53,8 +90,8 @@ fn header_edits(modifier: &HeaderModifier) -> Result<Vec<HeaderEdit>, Fault> {
         Ok(_) => Err(unsupported("Host cannot be modified as a header; use URLRewrite's hostname".into())),
         Err(_) => Err(unsupported(format!("{written:?} is not a header name"))),
     };
-    let edit = |header: &gateway::Header, make: fn(String, String) -> HeaderEdit| match http::HeaderValue::try_from(
-        &header.value,
+    let edit = |header: &gateway::Header, make: fn(String, String) -> HeaderEdit| match http::HeaderValue::from_bytes(
+        header.value.as_bytes(),
     ) {
         Ok(_) => Ok(make(name(&header.name)?, header.value.clone())),
         Err(_) => Err(unsupported(format!("the value of header {} holds a control character; remove it", header.name))),

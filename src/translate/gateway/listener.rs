@@ -1,86 +1,252 @@
-//! One listener of a Gateway: whether it is accepted, and which routes it admits.
+//! One listener of a Gateway or of a ListenerSet: whether it is accepted, and which routes it admits.
 
-use crate::api::gateway::{GROUP, GroupKind, Listener};
-use crate::model::{Fault, Key, Kind, hostname::Host};
-use crate::translate::{Snapshot, sites::Claim};
+use super::{class::Reach, references};
+use crate::api::gateway::{FrontendTls, GROUP, GroupKind, Listener, Namespaces};
+use crate::api::{condition::PENDING, names::TCP_PREFIX};
+use crate::model::chain::{ClientCheck, ServerTls, Share};
+use crate::model::{Fault, Key, Kind, Source, hostname::Host};
+use crate::translate::annotations::{DnsChoice, invalid};
+use crate::translate::{Metadata, Pass, Snapshot, sites::Claim};
 use kube::core::{Selector, SelectorExt};
 use std::collections::BTreeSet;
 
-pub struct ListenerState<'a> {
-    pub spec: &'a Listener,
-    pub host: Host,
-    pub refusal: Option<Fault>,
-    pub conflicted: bool,
-    pub attached: BTreeSet<Key>,
-    pub claims: Vec<Claim>,
+const WARP: &str = "config.warpRouting.enable in its CloudflareTunnel";
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Protocol {
+    Http,
+    Https,
+    Passthrough,
+    Terminate,
+    Tcp,
+    Udp,
+    Unknown,
 }
 
-impl<'a> ListenerState<'a> {
-    pub fn new(spec: &'a Listener, siblings: &[Listener]) -> Self {
-        let host = Host::parse(spec.hostname.as_deref());
-        let conflicted = siblings.iter().any(|other| {
-            other.port == spec.port
-                && other.protocol != spec.protocol
-                && other.protocol != "UDP"
-                && spec.protocol != "UDP"
-        });
-        let refusal = if spec.protocol != "HTTP" {
-            let cure = "Cloudflare ends the visitor's TLS and the tunnel delivers HTTP, so use an HTTP listener";
-            Some(Fault::new(
-                "UnsupportedProtocol",
-                format!("listener {}: no client can reach {} here; {cure}", spec.name, spec.protocol),
-            ))
-        } else if conflicted {
-            Some(Fault::new(
-                "ProtocolConflict",
-                format!("listener {}: another protocol uses port {}; move one of them", spec.name, spec.port),
-            ))
-        } else {
-            host.clone().err()
-        };
-        Self {
-            spec,
-            host: host.unwrap_or_else(|_| Host::any()),
-            refusal,
-            conflicted,
-            attached: BTreeSet::new(),
-            claims: Vec::new(),
+pub struct ListenerState<'a> {
+    pub spec: &'a Listener,
+    /// The Gateway or the ListenerSet that has it.
+    pub owner: Source,
+    /// The same for all listeners of its owner, and lower for an earlier owner's.
+    pub seniority: usize,
+    pub created: i64,
+    pub dns: DnsChoice,
+    pub protocol: Protocol,
+    /// For TCP, its public hostname if it has one.
+    pub host: Host,
+    /// The kinds of route that it can carry, before `allowedRoutes` narrows them.
+    carries: &'static [Kind],
+    pub refusal: Option<Fault>,
+    pub unresolved: Option<Fault>,
+    /// It names certificates and has none that can be used, so it holds its hostnames and serves nothing.
+    pub lacks_certificate: bool,
+    pub needs_client_certificate: bool,
+    pub tls: Option<ServerTls>,
+    pub attached: BTreeSet<Source>,
+    pub claims: Vec<Claim>,
+    /// For a stream, where each claim leads.
+    pub streams: Vec<(Claim, Vec<Share>)>,
+}
+
+impl Protocol {
+    fn of(spec: &Listener) -> Self {
+        match spec.protocol.as_str() {
+            "HTTP" => Self::Http,
+            "HTTPS" => Self::Https,
+            "TLS" if spec.tls.mode.as_deref() == Some("Passthrough") => Self::Passthrough,
+            "TLS" => Self::Terminate,
+            "TCP" => Self::Tcp,
+            "UDP" => Self::Udp,
+            _ => Self::Unknown,
         }
     }
 
-    pub fn supported_kinds(&self) -> Vec<GroupKind> {
-        let asked = &self.spec.allowed_routes.kinds;
-        let supported = self.spec.protocol == "HTTP" && (asked.is_empty() || asked.iter().any(is_http_route));
-        supported
-            .then(|| GroupKind { group: Some(GROUP.into()), kind: Kind::HTTPRoute.name().into() })
-            .into_iter()
-            .collect()
+    pub fn is_http(self) -> bool {
+        matches!(self, Self::Http | Self::Https)
     }
 
-    pub fn invalid_kinds(&self) -> Option<Fault> {
-        let kind = self.spec.allowed_routes.kinds.iter().find(|kind| !is_http_route(kind))?;
-        Some(Fault::new(
-            "InvalidRouteKinds",
-            format!("listener {}: {} is not supported; allow only HTTPRoute", self.spec.name, kind.kind),
-        ))
+    pub fn is_tls(self) -> bool {
+        matches!(self, Self::Https | Self::Passthrough | Self::Terminate)
     }
 
-    pub fn admits(&self, snapshot: &Snapshot, gateway: &Key, route: &Key) -> bool {
-        let namespaces = &self.spec.allowed_routes.namespaces;
-        let selected = || {
-            let selector = Selector::try_from(namespaces.selector.clone()?).ok()?;
-            Some(selector.matches(snapshot.namespaces.get(&Key::new("", &route.namespace))?.metadata.labels.as_ref()?))
-        };
-        !self.supported_kinds().is_empty()
-            && match namespaces.from.as_deref().unwrap_or("Same") {
-                "All" => true,
-                "Same" => gateway.namespace == route.namespace,
-                "Selector" => selected().unwrap_or(false),
-                _ => false,
-            }
+    pub fn has_hostnames(self) -> bool {
+        self.is_http() || self.is_tls()
     }
 }
 
-fn is_http_route(kind: &GroupKind) -> bool {
-    kind.group.as_deref().unwrap_or(GROUP) == GROUP && kind.kind == Kind::HTTPRoute.name()
+impl<'a> ListenerState<'a> {
+    pub fn new(pass: &Pass, spec: &'a Listener, owner: &Source, dns: &DnsChoice) -> Self {
+        let (protocol, metadata) = (Protocol::of(spec), pass.snapshot.metadata(owner));
+        let host = match protocol {
+            Protocol::Tcp => {
+                let name = format!("{TCP_PREFIX}{}", spec.name);
+                Host::parse(metadata.and_then(|metadata| metadata.annotation(&name)))
+                    .map_err(|fault| invalid(&name, fault))
+            }
+            _ => Host::parse(spec.hostname.as_deref()),
+        };
+        let filtered = (!spec.filters.requests.is_empty())
+            .then(|| Fault::new("UnsupportedValue", "filters are not supported, so it serves nothing; remove them"));
+        let mut listener = Self {
+            spec,
+            owner: owner.clone(),
+            seniority: 0,
+            created: metadata.map_or(0, Metadata::created),
+            dns: dns.clone(),
+            protocol,
+            host: host.clone().unwrap_or_else(|_| Host::any()),
+            carries: &[],
+            refusal: None,
+            unresolved: None,
+            lacks_certificate: false,
+            needs_client_certificate: false,
+            tls: None,
+            attached: BTreeSet::new(),
+            claims: Vec::new(),
+            streams: Vec::new(),
+        };
+        listener.refuse(host.err().or(filtered));
+        listener
+    }
+
+    fn named(&self, fault: Fault) -> Fault {
+        Fault::new(&fault.reason, format!("listener {}: {fault}", self.spec.name))
+    }
+
+    /// The first refusal stands.
+    pub fn refuse(&mut self, fault: Option<Fault>) {
+        self.refusal = self.refusal.take().or(fault.map(|fault| self.named(fault)));
+    }
+
+    /// Refuses it unless some client can reach it, and then reads its certificates.
+    pub fn open(&mut self, pass: &mut Pass, gateway: &Source, frontend: &FrontendTls, reach: Reach) {
+        let for_port =
+            frontend.per_port.iter().find(|it| it.port == self.spec.port).map_or(&frontend.default, |it| &it.tls);
+        let validation = for_port.validation.as_ref().filter(|_| self.protocol == Protocol::Https);
+        let required = validation.is_some_and(|it| it.mode.as_deref() != Some("AllowInsecureFallback"));
+        self.needs_client_certificate = required;
+        let carries: Result<&[Kind], String> = match self.protocol {
+            Protocol::Http | Protocol::Https if reach.warp => Ok(&[Kind::HTTPRoute, Kind::GRPCRoute]),
+            Protocol::Http => Ok(&[Kind::HTTPRoute]),
+            Protocol::Https if required => {
+                Err(format!("no client certificate passes through Cloudflare; for WARP clients, set {WARP}"))
+            }
+            Protocol::Https if reach.publish_https => Ok(&[Kind::HTTPRoute]),
+            Protocol::Https => Err(format!(
+                "Cloudflare ends the visitor's TLS, so no client reaches HTTPS here; set publishHttps in the class's CloudflareGatewayConfig, or, for WARP clients, {WARP}"
+            )),
+            Protocol::Passthrough | Protocol::Terminate => Ok(&[Kind::TLSRoute]),
+            Protocol::Tcp if reach.warp || !self.host.is_any() => Ok(&[Kind::TCPRoute]),
+            Protocol::Tcp => Err(format!(
+                "no client reaches TCP without a hostname; give one in annotation {TCP_PREFIX}{}, or, for WARP clients, set {WARP}",
+                self.spec.name
+            )),
+            Protocol::Udp if reach.warp => Ok(&[Kind::UDPRoute]),
+            Protocol::Udp => Err(format!("only WARP clients reach UDP; set {WARP}")),
+            Protocol::Unknown => Err(format!("{} is not known; use HTTP, HTTPS, TLS, TCP or UDP", self.spec.protocol)),
+        };
+        match carries {
+            Ok(carries) => self.carries = carries,
+            Err(why) => self.refuse(Some(Fault::new("UnsupportedProtocol", why))),
+        }
+        if self.refusal.is_some() || !matches!(self.protocol, Protocol::Https | Protocol::Terminate) {
+            return;
+        }
+        let (mut tls, mut faults) = (ServerTls::default(), Vec::new());
+        for written in &self.spec.tls.certificate_refs {
+            let identity = references::identity(pass, &self.owner, written, "InvalidCertificateRef");
+            tls.identities.extend(identity.name.filter(|name| !tls.identities.contains(name)));
+            faults.extend(identity.fault);
+        }
+        // Cloudflare shows its own certificate to the public.
+        let needs_none = self.protocol == Protocol::Https && reach.publish_https && !required;
+        if self.spec.tls.certificate_refs.is_empty() && !needs_none {
+            faults.push(Fault::new("InvalidCertificateRef", "it has no certificate; add tls.certificateRefs"));
+        }
+        self.lacks_certificate = tls.identities.is_empty() && !faults.is_empty();
+        if let Some(validation) = validation {
+            let roots = references::roots(pass, gateway, &validation.ca_certificate_refs, "InvalidCACertificateKind");
+            if roots.name.is_none() {
+                // While its CA has only not been read, it keeps its port and its hostnames, and lets no one in.
+                self.refuse(Some(references::no_roots(roots.fault.as_ref())).filter(|fault| fault.reason != PENDING));
+                self.lacks_certificate = true;
+            }
+            tls.clients = roots.name.map(|roots| ClientCheck { roots, required });
+            faults.extend(roots.fault);
+        }
+        self.unresolved = faults.into_iter().next().map(|fault| self.named(fault));
+        self.tls = (!tls.identities.is_empty() && !self.lacks_certificate).then_some(tls);
+    }
+
+    pub fn serves(&self) -> bool {
+        self.refusal.is_none() && !self.lacks_certificate
+    }
+
+    pub fn shares_port_with(&self, other: &Self) -> bool {
+        self.spec.port == other.spec.port && (self.protocol == Protocol::Udp) == (other.protocol == Protocol::Udp)
+    }
+
+    /// Why the two cannot both be served.
+    pub fn conflict_with(&self, other: &Self) -> Option<Fault> {
+        let (theirs, port) = (format!("listener {} of {}", other.spec.name, other.owner), self.spec.port);
+        if !self.shares_port_with(other) {
+            None
+        } else if self.protocol != other.protocol && !(self.protocol.is_tls() && other.protocol.is_tls()) {
+            Some(Fault::new(
+                "ProtocolConflict",
+                format!("{theirs} has another protocol on port {port}; move one of them"),
+            ))
+        } else {
+            (self.host == other.host || !self.protocol.has_hostnames()).then(|| {
+                Fault::new("HostnameConflict", format!("{theirs} has the same hostname on port {port}; change either"))
+            })
+        }
+    }
+
+    pub fn supported_kinds(&self) -> impl Iterator<Item = Kind> {
+        let asked = &self.spec.allowed_routes.kinds;
+        self.carries.iter().copied().filter(move |kind| asked.is_empty() || asked.iter().any(|asked| is(asked, *kind)))
+    }
+
+    pub fn invalid_kinds(&self) -> Option<Fault> {
+        let asked = self.spec.allowed_routes.kinds.iter().filter(|_| !self.carries.is_empty());
+        let invalid = asked.into_iter().find(|asked| !self.carries.iter().any(|kind| is(asked, *kind)))?;
+        let carried: Vec<_> = self.carries.iter().map(|kind| kind.name()).collect();
+        let message = format!(
+            "{} is not supported here; allow only {}{}",
+            invalid.kind,
+            carried.join(" and "),
+            self.hint(&invalid.kind)
+        );
+        Some(self.named(Fault::new("InvalidRouteKinds", message)))
+    }
+
+    /// What would make it carry a kind that it does not.
+    pub fn hint(&self, kind: &str) -> String {
+        let needs_warp = kind == Kind::GRPCRoute.name() && self.carries == [Kind::HTTPRoute];
+        if needs_warp { format!(", or, since only WARP clients reach gRPC, set {WARP}") } else { String::new() }
+    }
+
+    pub fn admits(&self, snapshot: &Snapshot, route: &Source) -> bool {
+        self.supported_kinds().any(|kind| kind == route.kind)
+            && selects(snapshot, &self.spec.allowed_routes.namespaces, "Same", &self.owner.key, &route.key)
+    }
+}
+
+/// Whether `namespaces`, written in `own`, takes in the namespace of `other`.
+pub fn selects(snapshot: &Snapshot, namespaces: &Namespaces, default: &str, own: &Key, other: &Key) -> bool {
+    let selected = || {
+        let selector = Selector::try_from(namespaces.selector.clone()?).ok()?;
+        Some(selector.matches(snapshot.namespaces.get(&Key::new("", &other.namespace))?.metadata.labels.as_ref()?))
+    };
+    match namespaces.from.as_deref().unwrap_or(default) {
+        "All" => true,
+        "Same" => own.namespace == other.namespace,
+        "Selector" => selected().unwrap_or(false),
+        _ => false,
+    }
+}
+
+fn is(asked: &GroupKind, kind: Kind) -> bool {
+    asked.group.as_deref().unwrap_or(GROUP) == GROUP && asked.kind == kind.name()
 }

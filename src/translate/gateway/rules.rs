@@ -1,152 +1,138 @@
-//! An HTTPRoute's rules: matches, backends and timeouts.
+//! A route's rules: what each does with the requests or the connections that it matches.
 
-use super::filters::{Filters, unsupported};
-use crate::api::gateway::{BackendRef, GROUP, HttpMatch, HttpRoute, HttpRule, NamedMatch};
-use crate::model::route::{Action, Destination, Forward, HeaderEdits, Matcher, PathMatch, Rule, TextMatch};
-use crate::model::{Fault, Key, Source, upstream::Upstream};
-use crate::translate::{Metadata, Pass, backends::PortRef};
+use super::filters::{Filters, MILLION, unsupported};
+use super::{backend::Dialer, matches::matcher};
+use crate::api::gateway::{BackendRef, Match, RouteRule};
+use crate::model::route::{Action, Destination, Forward, HeaderEdits, Matcher, Retry, Rule};
+use crate::model::{Fault, Kind, chain::Share};
+use crate::translate::{Metadata, snapshot::RouteView};
 use std::sync::Arc;
 use std::time::Duration;
+
+/// Envoy counts attempts in 32 bits, and a rule that asks for more than this has slipped.
+const MAX_ATTEMPTS: i64 = 1000;
 
 #[derive(Default)]
 pub struct Rules {
     pub rules: Vec<Arc<Rule>>,
+    /// For a route of streams.
+    pub shares: Vec<Share>,
     /// One for each rule that cannot be served as written.
     pub invalid: Vec<Fault>,
     pub unresolved: Option<Fault>,
 }
 
-pub fn translate(pass: &mut Pass, source: &Source, route: &HttpRoute) -> Rules {
-    let mut out = Rules::default();
-    let every_request = [HttpMatch::default()];
+/// What is done with all of a rule's requests, or with those below a lot.
+struct Outcome {
+    lots: Option<u32>,
+    filters: Filters,
+    action: Action,
+}
+
+pub fn translate(dialer: &mut Dialer, route: &RouteView) -> Rules {
+    let (mut out, kind, every_request) = (Rules::default(), route.source.kind, [Match::default()]);
     for (index, rule) in route.spec.rules.iter().enumerate() {
+        if !matches!(kind, Kind::HTTPRoute | Kind::GRPCRoute) {
+            let shares = rule.backend_refs.iter().map(|it| Share { upstream: dialer.upstream(it), weight: weight(it) });
+            out.shares.extend(shares.filter(|share| share.weight > 0));
+            continue;
+        }
         let matches = if rule.matches.is_empty() { &every_request } else { rule.matches.as_slice() };
-        let (matchers, outcome) = match matches.iter().map(matcher).collect::<Result<Vec<_>, _>>() {
-            Ok(matchers) => (matchers, action(pass, source, rule, &mut out.unresolved)),
+        let (matchers, outcomes) = match matches.iter().map(|it| matcher(kind, it)).collect::<Result<Vec<_>, _>>() {
+            Ok(matchers) => (matchers, outcomes(dialer, rule)),
             Err(fault) => (Vec::new(), Err(fault)),
         };
         // Such a rule answers 500: were it skipped, its requests would reach a wider rule without its filters.
-        let (edits, action) = outcome.unwrap_or_else(|fault| {
+        let outcomes = outcomes.unwrap_or_else(|fault| {
             out.invalid.push(Fault::new(&fault.reason, format!("Dropped Rule {index}: {fault}")));
-            (HeaderEdits::default(), Action::Respond(500))
+            vec![Outcome { lots: None, filters: Filters::default(), action: failure(kind) }]
         });
         for matcher in matchers {
-            let (created, position) = (route.metadata.created(), out.rules.len());
-            out.rules.push(Arc::new(Rule {
-                source: source.clone(),
-                created,
-                position,
-                matcher,
-                edits: edits.clone(),
-                action: action.clone(),
-            }));
+            for Outcome { lots, filters, action } in &outcomes {
+                out.rules.push(Arc::new(Rule {
+                    source: route.source.clone(),
+                    created: route.metadata.created(),
+                    position: out.rules.len(),
+                    matcher: Matcher { lots: *lots, ..matcher.clone() },
+                    edits: filters.edits.clone(),
+                    cors: filters.cors.clone(),
+                    action: action.clone(),
+                }));
+            }
         }
     }
+    out.unresolved = dialer.unresolved.take();
     out
 }
 
-fn matcher(written: &HttpMatch) -> Result<Matcher, Fault> {
-    let path = written.path.clone().unwrap_or_default();
-    let value = path.value.unwrap_or_else(|| "/".into());
-    let path = match path.r#type.as_deref().unwrap_or("PathPrefix") {
-        "PathPrefix" => PathMatch::segments(&value),
-        "Exact" => PathMatch::Exact(value),
-        "RegularExpression" => PathMatch::Regex(value),
-        other => return Err(unsupported(format!("path type {other} is not known"))),
-    };
-    Ok(Matcher {
-        path,
-        method: written.method.clone(),
-        headers: named(&written.headers, str::to_ascii_lowercase)?,
-        query: named(&written.query_params, str::to_owned)?,
-    })
+/// A gRPC client reads 503 as UNAVAILABLE.
+fn failure(kind: Kind) -> Action {
+    Action::Respond(if kind == Kind::GRPCRoute { 503 } else { 500 })
 }
 
-/// Of two matches on one name, only the first counts.
-fn named(written: &[NamedMatch], spell: fn(&str) -> String) -> Result<Vec<(String, TextMatch)>, Fault> {
-    let mut matches: Vec<(String, TextMatch)> = Vec::new();
-    for NamedMatch { r#type, name, value } in written {
-        let text = match r#type.as_deref().unwrap_or("Exact") {
-            "Exact" => TextMatch::Exact(value.clone()),
-            "RegularExpression" => TextMatch::Regex(value.clone()),
-            other => return Err(unsupported(format!("match type {other} is not known"))),
-        };
-        let name = spell(name);
-        if matches.iter().all(|(seen, _)| *seen != name) {
-            matches.push((name, text));
-        }
+fn weight(backend: &BackendRef) -> u32 {
+    u32::try_from(backend.weight.unwrap_or(1)).unwrap_or_default()
+}
+
+fn outcomes(dialer: &mut Dialer, rule: &RouteRule) -> Result<Vec<Outcome>, Fault> {
+    if rule.session_persistence.is_some() {
+        dialer.pass.fault(
+            dialer.route,
+            unsupported("sessionPersistence is not supported and has no effect; remove it".into()),
+        );
     }
-    Ok(matches)
+    let filters = Filters::default().and(dialer, &rule.filters)?;
+    let mut shares = Vec::new();
+    for backend in &rule.backend_refs {
+        let (own, upstream) = (Filters::default().and(dialer, &backend.filters)?, dialer.upstream(backend));
+        let destination = Destination { upstream, weight: weight(backend), edits: own.edits.clone() };
+        shares.extend((destination.weight > 0).then_some((backend, own, destination)));
+    }
+    if shares.iter().all(|(_, own, _)| own.only_edits_headers()) {
+        let destinations = shares.into_iter().map(|(.., destination)| destination).collect();
+        return Ok(vec![Outcome { lots: None, action: action(dialer, rule, &filters, destinations)?, filters }]);
+    }
+    // Envoy's weighted backends can differ only in headers, so each of these gets a rule and a share of the lots.
+    let (total, mut sum): (u64, u64) = (shares.iter().map(|(.., it)| u64::from(it.weight)).sum(), 0);
+    let split = shares.into_iter().map(|(backend, _, destination)| {
+        sum += u64::from(destination.weight);
+        let filters = filters.clone().and(dialer, &backend.filters)?;
+        let action =
+            action(dialer, rule, &filters, vec![Destination { edits: HeaderEdits::default(), ..destination }])?;
+        Ok(Outcome { lots: (sum < total).then_some((sum * u64::from(MILLION) / total) as u32), filters, action })
+    });
+    split.collect()
 }
 
 fn action(
-    pass: &mut Pass,
-    source: &Source,
-    rule: &HttpRule,
-    unresolved: &mut Option<Fault>,
-) -> Result<(HeaderEdits, Action), Fault> {
-    let filters = Filters::read(&rule.filters)?;
-    if let Some(redirect) = filters.redirect {
-        return Ok((filters.edits, Action::Redirect(redirect)));
+    dialer: &Dialer,
+    rule: &RouteRule,
+    filters: &Filters,
+    destinations: Vec<Destination>,
+) -> Result<Action, Fault> {
+    if let Some(redirect) = &filters.redirect {
+        return Ok(Action::Redirect(redirect.clone()));
+    } else if destinations.iter().all(|destination| destination.upstream.is_none()) {
+        return Ok(failure(dialer.route.kind));
     }
-    let mut destinations = Vec::new();
-    for backend in &rule.backend_refs {
-        let edits = Filters::read(&backend.filters)?.only_headers()?;
-        let upstream = upstream(pass, source, backend).map_err(|fault| unresolved.get_or_insert(fault)).ok();
-        let weight = u32::try_from(backend.weight.unwrap_or(1)).unwrap_or_default();
-        if weight > 0 {
-            destinations.push(Destination { upstream, weight, edits });
-        }
-    }
-    if destinations.iter().all(|destination| destination.upstream.is_none()) {
-        return Ok((filters.edits, Action::Respond(500)));
-    }
-    let timeouts = rule.timeouts.clone().unwrap_or_default();
-    let (timeout, attempt_timeout) = (duration(timeouts.request)?, duration(timeouts.backend_request)?);
-    Ok((
-        filters.edits,
-        Action::Forward(Forward { destinations, host: filters.host, path: filters.path, timeout, attempt_timeout }),
-    ))
+    let retry = rule.retry.as_ref().map(|retry| {
+        let attempts = retry.attempts.unwrap_or(1).clamp(0, MAX_ATTEMPTS) as u32;
+        Ok::<_, Fault>(Retry { attempts, codes: retry.codes.clone(), backoff: duration(&retry.backoff)? })
+    });
+    Ok(Action::Forward(Forward {
+        destinations,
+        host: filters.host.clone(),
+        path: filters.path.clone(),
+        timeout: duration(&rule.timeouts.request)?,
+        attempt_timeout: duration(&rule.timeouts.backend_request)?,
+        retry: retry.transpose()?,
+        mirrors: filters.mirrors.clone(),
+    }))
 }
 
-fn duration(text: Option<String>) -> Result<Option<Duration>, Fault> {
-    text.map(|text| {
-        humantime::parse_duration(&text).map_err(|_| unsupported(format!("{text:?} is not a time such as 30s")))
-    })
-    .transpose()
-}
-
-fn upstream(pass: &mut Pass, source: &Source, backend: &BackendRef) -> Result<Upstream, Fault> {
-    let kind = backend.kind.as_deref().unwrap_or("Service");
-    if backend.group.as_deref().is_some_and(|group| !group.is_empty()) || kind != "Service" {
-        return Err(Fault::new(
-            "InvalidKind",
-            format!("backend {} is a {kind}; name a Service of the core group", backend.name),
-        ));
-    }
-    let service = Key::new(backend.namespace.as_deref().unwrap_or(&source.key.namespace), &backend.name);
-    if service.namespace != source.key.namespace && !is_granted(pass, source, &service) {
-        let message = format!(
-            "Service {service} is in another namespace; add a ReferenceGrant there for HTTPRoutes from {}",
-            source.key.namespace
-        );
-        return Err(Fault::new("RefNotPermitted", message));
-    }
-    pass.backends.upstream(service, PortRef::Number(backend.port.unwrap_or_default()))
-}
-
-fn is_granted(pass: &Pass, from: &Source, service: &Key) -> bool {
-    let grants = pass.snapshot.reference_grants.range(Key::new(&service.namespace, "")..);
-    grants.take_while(|(key, _)| key.namespace == service.namespace).any(|(_, grant)| {
-        grant
-            .spec
-            .from
-            .iter()
-            .any(|it| it.group == GROUP && it.kind == from.kind.name() && *it.namespace == *from.key.namespace)
-            && grant.spec.to.iter().any(|it| {
-                it.group.is_empty()
-                    && it.kind == "Service"
-                    && it.name.as_deref().is_none_or(|name| *name == *service.name)
-            })
-    })
+fn duration(text: &Option<String>) -> Result<Option<Duration>, Fault> {
+    let parse = |text: &String| {
+        humantime::parse_duration(text).map_err(|_| unsupported(format!("{text:?} is not a time such as 30s")))
+    };
+    text.as_ref().map(parse).transpose()
 }

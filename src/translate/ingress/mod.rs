@@ -65,7 +65,14 @@ pub fn translate(pass: &mut Pass) -> BTreeMap<Key, Key> {
         claims.entry(tunnel.clone()).or_default().extend(own);
         tunnels.insert(key.clone(), if moving { default } else { tunnel });
     }
-    pass.sites.extend(claims.into_iter().map(|(tunnel, claims)| Site { tunnel, gateway: None, claims }));
+    pass.sites.extend(claims.into_iter().map(|(tunnel, claims)| Site {
+        tunnel,
+        front: "Ingress".into(),
+        seniority: 0,
+        order: Default::default(),
+        stream: None,
+        claims,
+    }));
     tunnels
 }
 
@@ -99,7 +106,15 @@ fn claims_of(pass: &mut Pass, source: &Source, ingress: &Ingress, spec: &Ingress
             Action::Respond(503)
         });
         let (matcher, position) = (Matcher { path, ..Matcher::default() }, positions.next().unwrap_or_default());
-        Arc::new(Rule { source: source.clone(), created, position, matcher, edits: HeaderEdits::default(), action })
+        Arc::new(Rule {
+            source: source.clone(),
+            created,
+            position,
+            matcher,
+            edits: HeaderEdits::default(),
+            cors: None,
+            action,
+        })
     };
 
     let mut hosts: BTreeMap<Host, Vec<Arc<Rule>>> = BTreeMap::new();
@@ -123,15 +138,7 @@ fn claims_of(pass: &mut Pass, source: &Source, ingress: &Ingress, spec: &Ingress
         let fallback = rule(pass, PathMatch::Fallback, backend);
         hosts.values_mut().for_each(|rules| rules.push(fallback.clone()));
     }
-    let claim = |(host, rules)| Claim {
-        host,
-        source: source.clone(),
-        created,
-        one_label: true,
-        rules,
-        dns: dns.clone(),
-        placeholder: false,
-    };
+    let claim = |(host, rules)| Claim { one_label: true, rules, ..Claim::new(host, source, created, dns.clone()) };
     hosts.into_iter().map(claim).collect()
 }
 

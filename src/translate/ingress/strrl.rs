@@ -96,8 +96,11 @@ impl Options {
 
     pub fn shape(&self, transport: &mut Transport) {
         let https = self.https.unwrap_or(transport.tls.is_some());
-        transport.tls =
-            https.then(|| Tls { server_name: self.server_name.clone(), verify: self.verify.unwrap_or(false) });
+        transport.tls = https.then(|| Tls {
+            server_name: self.server_name.clone(),
+            verify: self.verify.unwrap_or(false),
+            ..Tls::default()
+        });
         transport.http2 |= self.http2 && https;
         // Envoy has one limit for connecting and for the handshake.
         transport.connect_timeout =

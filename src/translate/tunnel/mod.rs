@@ -1,14 +1,15 @@
 //! CloudflareTunnels: their rules, and the listener and connector of those that feed Envoy.
 
 mod ports;
-mod proxy;
+pub mod proxy;
 mod rules;
+mod streams;
 
 use super::write::Child;
 use super::{Metadata, Pass, Settings, Snapshot, sites::Served};
 use crate::api::tunnel::{CloudflareTunnel, ConfigSource, NetworkRoute, TunnelSpec};
 use crate::api::{TemplateMetadata, names};
-use crate::model::{Connector, Fault, Key, Kind, Listener, Secret, Source, digest, rules::Rules};
+use crate::model::{Connector, Fault, Key, Kind, Listener, Origin, Secret, Source, digest, rules::Rules};
 use ipnet::IpNet;
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -25,6 +26,8 @@ pub struct TunnelPlan {
     /// Another CloudflareTunnel describes the same tunnel, so this one must not touch it.
     pub duplicate: bool,
     pub take_over_rules: bool,
+    /// Its rules are only those that edgepod generates.
+    pub confined: bool,
     /// They tell the account, where the token sees several.
     pub hostnames: Vec<String>,
     /// Each makes the tunnel Degraded.
@@ -91,6 +94,7 @@ pub(super) fn want_for(
 
 pub(super) fn translate(pass: &mut Pass, served: &mut BTreeMap<Key, Served>) {
     let snapshot = pass.snapshot;
+    streams::limit(pass, served);
     let mut oldest_first: Vec<_> = snapshot.tunnels.iter().collect();
     oldest_first.sort_by_key(|(_, tunnel)| (tunnel.id().is_none(), tunnel.metadata.created()));
     let mut ports = ports::Ports::new(pass.settings, &oldest_first);
@@ -103,11 +107,13 @@ pub(super) fn translate(pass: &mut Pass, served: &mut BTreeMap<Key, Served>) {
             Fault::new("TunnelInUse", format!("CloudflareTunnel {first} already describes this tunnel; use that one"))
         }));
         let feeds_envoy = pass.feeding.contains(key) && !object.metadata.is_terminating() && first.is_none();
-        let origin = if feeds_envoy {
-            ports.origin(pass, key, object).map_err(|fault| faults.push(fault)).ok().flatten()
-        } else {
-            None
-        };
+        let mut nothing = Served::default();
+        let served = served.get_mut(key).unwrap_or(&mut nothing);
+        let names: Vec<_> = served.streams.iter().map(|(stream, _)| stream.name.as_str()).collect();
+        let ports = if feeds_envoy { ports.assign(pass, key, object, &names, &mut faults) } else { BTreeMap::new() };
+        let origin = ports.get(ports::HTTP).map(|port| http_origin(pass.settings, *port));
+        let generated =
+            origin.as_ref().map(|http| streams::translate(pass, key, served, &ports, http)).unwrap_or_default();
 
         // Whatever this tunnel's connector may dial, it dials from the node's own network.
         let confined = feeds_envoy && !pass.settings.trusts(key);
@@ -123,23 +129,24 @@ pub(super) fn translate(pass: &mut Pass, served: &mut BTreeMap<Key, Served>) {
         let (rules, fallback) = match (written.filter(|_| !confined), feeds_envoy) {
             (_, true) if origin.is_none() => (RulesPlan::Keep, None),
             (None, false) => (RulesPlan::Unmanaged, None),
-            (written, _) => match rules::build(written, origin.as_ref()) {
+            (written, _) => match rules::build(written, &generated, origin.as_ref()) {
                 Ok(rules) => (RulesPlan::Set(rules.clone()), Some(rules)),
                 Err(fault) => {
                     faults.push(fault);
-                    (RulesPlan::Keep, rules::build(None, origin.as_ref()).ok())
+                    let ours = |generated| rules::build(None, generated, origin.as_ref()).ok();
+                    (RulesPlan::Keep, ours(&generated).or_else(|| ours(&[])))
                 }
             },
         };
-        let routes =
-            network_routes(if confined { &[] } else { &object.spec.routes }).map_err(|fault| faults.push(fault)).ok();
+        let gateways = pass.exposures.remove(key).unwrap_or_default();
+        let routes = object.spec.routes.iter().filter(|_| !confined).cloned();
+        let routes = network_routes(routes.chain(gateways.iter().filter_map(|it| it.route(snapshot))));
+        let routes = routes.map_err(|fault| faults.push(fault)).ok();
 
-        let mut nothing = Served::default();
-        let served = served.get_mut(key).unwrap_or(&mut nothing);
         if let (Some(origin), Some(in_force)) = (origin, fallback) {
             let (routes, reserved) = (std::mem::take(&mut served.routes), std::mem::take(&mut served.reserved));
-            let source = key.of(Kind::CloudflareTunnel);
-            pass.out.model.listeners.insert(key.to_string(), Listener { source, origin, reserved, routes });
+            let listener = Listener { reserved, routes, ..Listener::new(key.of(Kind::CloudflareTunnel), origin) };
+            pass.out.model.listeners.insert(key.to_string(), listener);
             pass.out.model.connectors.extend(
                 connector(pass, object, in_force, rules == RulesPlan::Keep, confined)
                     .map(|connector| (key.to_string(), connector)),
@@ -149,7 +156,7 @@ pub(super) fn translate(pass: &mut Pass, served: &mut BTreeMap<Key, Served>) {
         let proxy = proxy::ProxyShape::new(
             object,
             config.as_ref().and_then(|config| snapshot.gateway_configs.get(config)).map(|config| &config.spec),
-            served,
+            gateways,
         );
         if let Some(fault) = proxy.fault().filter(|_| feeds_envoy) {
             pass.fault(
@@ -165,6 +172,7 @@ pub(super) fn translate(pass: &mut Pass, served: &mut BTreeMap<Key, Served>) {
             rules,
             routes,
             duplicate: first.is_some(),
+            confined,
             take_over_rules: object.metadata.annotation(names::TAKEOVER) == Some("true"),
             hostnames: if id.is_some() {
                 Vec::new()
@@ -178,6 +186,11 @@ pub(super) fn translate(pass: &mut Pass, served: &mut BTreeMap<Key, Served>) {
         };
         pass.out.tunnels.insert(key.clone(), plan);
     }
+}
+
+fn http_origin(settings: &Settings, port: u16) -> Origin {
+    let socket = settings.origin_sockets.as_ref().map(|folder| folder.join(format!("origin-{port}.sock")));
+    socket.map_or(Origin::Loopback(port), Origin::Socket)
 }
 
 /// Whether connectors get their rules from Cloudflare, which overrides any file.
@@ -196,22 +209,26 @@ fn connector(
     let remote = is_remote(tunnel);
     if remote {
         // Until Cloudflare holds these rules it would send the connector others: a stranger's, or a tenant's old ones.
-        let written = tunnel.status.as_ref()?.memory.written_rules.as_ref()?;
-        if confined && written.iter().any(|digest| *digest != rules.digest()) {
+        let memory = &tunnel.status.as_ref()?.memory;
+        let written = memory.written_rules.as_ref()?;
+        if confined
+            && memory.only_generated_rules != Some(true)
+            && written.iter().any(|digest| *digest != rules.digest())
+        {
             return None;
         }
     }
     Some(Connector { token: stored_token(pass.snapshot, pass.settings, tunnel.id()?)?, rules, remote, provisional })
 }
 
-fn network_routes(written: &[NetworkRoute]) -> Result<Vec<NetworkRoute>, Fault> {
+fn network_routes(written: impl Iterator<Item = NetworkRoute>) -> Result<Vec<NetworkRoute>, Fault> {
     let mut routes: Vec<NetworkRoute> = Vec::new();
     for route in written {
         let text = route.network.trim();
         let network = text.parse::<IpNet>().ok().or(text.parse::<std::net::IpAddr>().ok().map(IpNet::from));
         let network = network
             .ok_or_else(|| Fault::new("InvalidRoute", format!("route {text:?} is not a range such as 10.0.0.0/24")))?;
-        let route = NetworkRoute { network: network.trunc().to_string(), ..route.clone() };
+        let route = NetworkRoute { network: network.trunc().to_string(), ..route };
         if routes
             .iter()
             .all(|seen| (&seen.network, &seen.virtual_network_id) != (&route.network, &route.virtual_network_id))

@@ -1,53 +1,72 @@
 //! Loopback ports. Each is recorded in its tunnel's status before it is used, so that it is the same in
 //! every pod and after every restart.
 
+use super::proxy::scattered;
 use crate::api::tunnel::CloudflareTunnel;
-use crate::model::{Fault, Key, Kind, Origin};
+use crate::model::{Fault, Key, Kind};
 use crate::translate::{Pass, Settings, write::Write};
-use serde_json::json;
+use serde_json::{Map, Value, json};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-const HTTP: &str = "http";
+pub const HTTP: &str = "http";
 
 pub struct Ports<'a> {
     holders: BTreeMap<u16, &'a Key>,
 }
 
+/// By name. One that is missing is being recorded.
+pub type Assigned = BTreeMap<String, u16>;
+
 impl<'a> Ports<'a> {
     pub fn new(settings: &Settings, oldest_first: &[(&'a Key, &Arc<CloudflareTunnel>)]) -> Self {
-        let recorded = oldest_first.iter().rev().filter_map(|(key, tunnel)| Some((recorded(tunnel)?, *key)));
-        Self { holders: recorded.filter(|(port, _)| settings.origin_ports.contains(port)).collect() }
+        let all =
+            oldest_first.iter().rev().flat_map(|(key, tunnel)| recorded(tunnel).into_values().map(|port| (port, *key)));
+        Self { holders: all.filter(|(port, _)| settings.origin_ports.contains(port)).collect() }
     }
 
-    /// `None` while a new port is being recorded.
-    pub fn origin(
+    /// Gives the tunnel a port for HTTP and one for each of `streams`, and frees its others.
+    pub fn assign(
         &mut self,
         pass: &mut Pass,
         key: &'a Key,
         tunnel: &CloudflareTunnel,
-    ) -> Result<Option<Origin>, Fault> {
-        let settings = pass.settings;
-        if let Some(port) = recorded(tunnel).filter(|port| self.holders.get(port) == Some(&key)) {
-            let socket = settings
-                .origin_sockets
-                .as_ref()
-                .map(|folder| Origin::Socket(folder.join(format!("origin-{port}.sock"))));
-            return Ok(Some(socket.unwrap_or(Origin::Loopback(port))));
+        streams: &[&str],
+        faults: &mut Vec<Fault>,
+    ) -> Assigned {
+        let (range, mut ports) = (pass.settings.origin_ports.clone(), recorded(tunnel));
+        let unused = ports.extract_if(.., |name, _| name != HTTP && !streams.contains(&name.as_str()));
+        let mut changes: Map<_, _> = unused.map(|(name, _)| (name, Value::Null)).collect();
+        // The last tenth is kept for new tunnels.
+        let for_streams = range.len() - range.len() / 10;
+        ports.retain(|_, port| self.holders.get(port) == Some(&key));
+        for name in [HTTP].iter().chain(streams).filter(|name| !ports.contains_key(**name)) {
+            let is_free = |port: &u16| !self.holders.contains_key(port);
+            // A stream seldom gets a port that was just freed, and that a connector's old rules may still name.
+            let port = if *name == HTTP {
+                range.clone().find(is_free)
+            } else {
+                scattered(range.clone(), &[name]).find(is_free).filter(|_| self.holders.len() < for_streams)
+            };
+            let Some(port) = port else {
+                let (first, last) = (range.start(), range.end());
+                let message =
+                    format!("all of ports {first}-{last} are in use; widen --origin-ports (chart: ports.origins)");
+                faults.push(Fault::new("NoFreePort", message));
+                break;
+            };
+            self.holders.insert(port, key);
+            changes.insert((*name).into(), port.into());
         }
-        let Some(port) = settings.origin_ports.clone().find(|port| !self.holders.contains_key(port)) else {
-            let (first, last) = (settings.origin_ports.start(), settings.origin_ports.end());
-            let message =
-                format!("other tunnels use all of ports {first}-{last}; widen --origin-ports (chart: ports.origins)");
-            return Err(Fault::new("NoFreePort", message));
-        };
-        self.holders.insert(port, key);
-        let fields = json!({"originPorts": {HTTP: port}});
-        pass.out.writes.push(Write::status_fields(&key.of(Kind::CloudflareTunnel), &tunnel.metadata, fields));
-        Ok(None)
+        if !changes.is_empty() {
+            let fields = json!({"originPorts": changes});
+            pass.out.writes.push(Write::status_fields(&key.of(Kind::CloudflareTunnel), &tunnel.metadata, fields));
+        }
+        ports
     }
 }
 
-fn recorded(tunnel: &CloudflareTunnel) -> Option<u16> {
-    u16::try_from(*tunnel.status.as_ref()?.origin_ports.as_ref()?.get(HTTP)?).ok()
+fn recorded(tunnel: &CloudflareTunnel) -> Assigned {
+    let ports = tunnel.status.iter().flat_map(|status| status.origin_ports.iter().flatten());
+    ports.filter_map(|(name, port)| Some((name.clone(), u16::try_from(*port).ok()?))).collect()
 }

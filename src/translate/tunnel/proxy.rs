@@ -6,16 +6,16 @@ use crate::api::{
     tunnel::{CloudflareTunnel, TunnelConfig},
 };
 use crate::model::{Fault, Key, Kind, Listener, Origin, digest};
+use crate::translate::Exposure;
 use crate::translate::backends::is_node_local;
 use crate::translate::cloudflared::workload::overlay;
-use crate::translate::sites::Served;
 use k8s_openapi::api::core::v1::PodTemplateSpec;
 use serde_json::{Value, json};
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::Range;
+use std::ops::RangeInclusive;
 
 /// Where a proxy listens on its pod's address. Clear of privileged, origin and ephemeral ports.
-const POD_PORTS: Range<u16> = 22_000..30_000;
+const POD_PORTS: RangeInclusive<u16> = 22_000..=29_999;
 /// Of the container named `cloudflared`, what would replace edgepod itself.
 const NOT_OURS: [&str; 6] = ["image", "command", "args", "livenessProbe", "readinessProbe", "startupProbe"];
 
@@ -29,11 +29,38 @@ pub struct ProxyShape {
     pub service_type: Option<String>,
     /// Laid over the pod template.
     pub template: Value,
-    /// Each Gateway's ports, and the pod's port behind each.
-    pub gateways: BTreeMap<Key, Vec<(i32, u16)>>,
+    /// Their ports' routes have moved to `listeners`.
+    pub gateways: Vec<Exposure>,
     pub listeners: BTreeMap<String, Listener>,
     /// Fields that cannot apply.
     pub ignored: Vec<&'static str>,
+}
+
+/// The name of a tunnel's proxy Deployment, and of the ServiceAccount by which its pods are known.
+pub fn proxy_name(tunnel: &Key) -> Key {
+    Key::new(&tunnel.namespace, &label_name("edgepod-proxy", &tunnel.name))
+}
+
+/// It is beside the proxies.
+pub fn gateway_service(tunnel: &Key, gateway: &Key) -> Key {
+    let Key { namespace, name } = gateway;
+    let name = if *namespace == tunnel.namespace { name.to_string() } else { format!("{namespace}.{name}") };
+    Key::new(&tunnel.namespace, &label_name("edgepod-gateway", &name))
+}
+
+/// `prefix-name`, made to fit where only a DNS label will do.
+fn label_name(prefix: &str, name: &str) -> String {
+    if name.len() <= 40 && !name.contains('.') {
+        format!("{prefix}-{name}")
+    } else {
+        format!("{prefix}-{}", digest(&[name], 24))
+    }
+}
+
+/// All of `range`, from a place that `seed` picks, so that one listener's coming or going seldom moves another's port.
+pub(super) fn scattered(range: RangeInclusive<u16>, seed: &[&str]) -> impl Iterator<Item = u16> + use<> {
+    let (start, count) = (usize::from_str_radix(&digest(seed, 6), 16).unwrap_or_default(), range.len());
+    range.cycle().skip(start % count).take(count)
 }
 
 fn needs_node(config: &TunnelConfig) -> bool {
@@ -50,11 +77,12 @@ fn needs_node(config: &TunnelConfig) -> bool {
 }
 
 impl ProxyShape {
-    pub(super) fn new(tunnel: &CloudflareTunnel, config: Option<&GatewayConfigSpec>, served: &mut Served) -> Self {
+    pub(super) fn new(tunnel: &CloudflareTunnel, config: Option<&GatewayConfigSpec>, gateways: Vec<Exposure>) -> Self {
         let envoy = config.and_then(|config| config.envoy.clone()).unwrap_or_default();
         let cloudflared = tunnel.spec.cloudflared.as_ref().and_then(|it| it.template.clone()).unwrap_or_default().spec;
         let mut shape = Self {
-            dedicated: config.is_some_and(|config| config.dedicated == Some(true)),
+            dedicated: config.is_some_and(|config| config.dedicated == Some(true)) || gateways.iter().any(|it| it.warp),
+            gateways,
             needs_node: tunnel.spec.config.as_ref().is_some_and(needs_node),
             replicas: envoy.replicas.or(cloudflared.replicas),
             service_type: envoy.service_type,
@@ -81,7 +109,7 @@ impl ProxyShape {
                 &json!({"spec": {"containers": [{"name": "edgepod", "resources": resources}]}}),
             );
         }
-        shape.listen_for_gateways(served);
+        shape.listen_for_gateways();
         shape
     }
 
@@ -97,23 +125,30 @@ impl ProxyShape {
         self.template = template;
     }
 
-    fn listen_for_gateways(&mut self, served: &mut Served) {
+    fn listen_for_gateways(&mut self) {
         let mut taken = BTreeSet::new();
-        for ((gateway, port), (mut routes, reserved)) in std::mem::take(&mut served.by_gateway_port) {
-            // From a digest, so that one Gateway's coming or going seldom moves another's port.
-            let start =
-                usize::from_str_radix(&digest(&[&gateway.to_string(), &port.to_string()], 6), 16).unwrap_or_default();
-            let Some(target) =
-                POD_PORTS.cycle().skip(start % POD_PORTS.len()).take(POD_PORTS.len()).find(|port| taken.insert(*port))
-            else {
-                return;
-            };
-            routes.sort_by(|a, b| a.rule.source.cmp(&b.rule.source));
-            self.listeners.insert(
-                format!("{gateway}:{port}"),
-                Listener { source: gateway.of(Kind::Gateway), origin: Origin::Pod(target), reserved, routes },
-            );
-            self.gateways.entry(gateway).or_default().push((port, target));
+        // A port that a Service already leads to stays, whoever comes later.
+        for port in self.gateways.iter_mut().flat_map(|gateway| &mut gateway.ports) {
+            port.target *= u16::from(POD_PORTS.contains(&port.target) && taken.insert(port.target));
+        }
+        for Exposure { gateway, ports, .. } in &mut self.gateways {
+            ports.retain_mut(|port| {
+                let number = format!("{}{}", port.number, if port.udp { "/udp" } else { "" });
+                let free = || scattered(POD_PORTS, &[&gateway.to_string(), &number]).find(|port| taken.insert(*port));
+                let Some(target) = Some(port.target).filter(|target| *target != 0).or_else(free) else { return false };
+                port.target = target;
+                port.routes.sort_by(|a, b| a.rule.source.cmp(&b.rule.source));
+                let listener = Listener {
+                    source: gateway.of(Kind::Gateway),
+                    origin: if port.udp { Origin::PodUdp(target) } else { Origin::Pod(target) },
+                    reserved: std::mem::take(&mut port.reserved),
+                    routes: std::mem::take(&mut port.routes),
+                    chains: std::mem::take(&mut port.chains),
+                    port: Some(port.number),
+                };
+                self.listeners.insert(format!("{gateway}:{number}"), listener);
+                true
+            });
         }
     }
 

@@ -1,4 +1,4 @@
-//! Hand-written rules, checked as cloudflared checks them, followed by the rule that leads to Envoy.
+//! Hand-written rules, checked as cloudflared checks them, followed by the rules that lead to Envoy.
 
 use crate::api::tunnel::{IngressRule, OriginRequest, TunnelConfig};
 use crate::model::{Fault, Origin, hostname::Host, rules::Rules};
@@ -10,7 +10,11 @@ const MAX_BYTES: usize = 1_000_000;
 const CONNECT_TIMEOUT: i32 = 10;
 const SCHEMES: [&str; 8] = ["http", "https", "ws", "wss", "tcp", "ssh", "rdp", "smb"];
 
-pub fn build(written: Option<&TunnelConfig>, origin: Option<&Origin>) -> Result<Rules, Fault> {
+pub fn build(
+    written: Option<&TunnelConfig>,
+    generated: &[(Host, String)],
+    origin: Option<&Origin>,
+) -> Result<Rules, Fault> {
     let entries = written.map_or(&[][..], |config| &config.ingress);
     let mut rules = Vec::new();
     let mut last = json!({"service": "http_status:404"});
@@ -25,6 +29,7 @@ pub fn build(written: Option<&TunnelConfig>, origin: Option<&Origin>) -> Result<
             true => return Err(invalid("it matches every request, so it must be last".into())),
         }
     }
+    rules.extend(generated.iter().map(|(host, service)| json!({"hostname": host, "service": service})));
     if let Some(origin) = origin {
         last = json!({"service": origin.service()});
         // A default meant for hand-written rules must not take the visitor's host from Envoy.

@@ -47,7 +47,9 @@ fn api_version(kind: &str) -> &'static str {
         "Deployment" | "DaemonSet" => "apps/v1",
         "Role" | "RoleBinding" | "ClusterRole" | "ClusterRoleBinding" => "rbac.authorization.k8s.io/v1",
         "CustomResourceDefinition" => "apiextensions.k8s.io/v1",
-        "GatewayClass" | "Gateway" | "HTTPRoute" => "gateway.networking.k8s.io/v1",
+        "GatewayClass" | "Gateway" | "ListenerSet" | "BackendTLSPolicy" => "gateway.networking.k8s.io/v1",
+        _ if kind.ends_with("Route") => "gateway.networking.k8s.io/v1",
+        "ClusterTrustBundle" => "certificates.k8s.io/v1beta1",
         "ReferenceGrant" => "gateway.networking.k8s.io/v1beta1",
         "CloudflareTunnel" | "Cloudflared" | "DnsRecord" | "EdgePod" | "CloudflareGatewayConfig" => {
             "cloudflare.unmango.dev/v1alpha1"
@@ -65,7 +67,8 @@ fn url(kind: &str, place: &str) -> String {
         || kind.starts_with("Cluster")
         || matches!(kind, "Namespace" | "Node" | "CustomResourceDefinition");
     let scope = if is_global { String::new() } else { format!("/namespaces/{namespace}") };
-    let plural = format!("{}{}", kind.to_lowercase(), if kind.ends_with('s') { "es" } else { "s" });
+    let plural = format!("{}{}", kind.to_lowercase(), if kind.ends_with('s') { "es" } else { "s" })
+        .replace("policys", "policies");
     format!("/{}/{version}{scope}/{plural}/{name}", if version == "v1" { "api" } else { "apis" })
         .trim_end_matches('/')
         .into()
@@ -147,6 +150,8 @@ impl Cluster {
                 "--authorization-mode=RBAC",
                 "--enable-admission-plugins=OwnerReferencesPermissionEnforcement",
                 "--enable-priority-and-fairness=false",
+                "--feature-gates=ClusterTrustBundle=true",
+                "--runtime-config=certificates.k8s.io/v1beta1=true",
                 "--service-cluster-ip-range=10.96.0.0/16",
                 "--service-account-key-file=accounts.pub",
                 "--service-account-signing-key-file=accounts.key",
@@ -201,14 +206,16 @@ impl Cluster {
         self.install(render_chart(namespace, values));
     }
 
-    /// Only the kinds that edgepod reads.
+    /// The kinds that HTTP needs, from the standard channel.
     pub fn install_gateway_api(&self) {
-        let kinds = ["gatewayclasses", "gateways", "httproutes", "referencegrants"];
-        let read =
-            |kind| fs::read_to_string(tools().join(format!("gateway-crds/gateway.networking.k8s.io_{kind}.yaml")));
-        self.install(
-            kinds.iter().flat_map(|kind| documents(&read(kind).expect("run `tests/lab/fetch-tools lab`"))).collect(),
-        );
+        self.install_gateway_kinds("", &["gatewayclasses", "gateways", "httproutes", "referencegrants"]);
+    }
+
+    /// `channel` is empty, or `experimental`. Each CRD takes the API server a while, so a test names those it uses.
+    pub fn install_gateway_kinds(&self, channel: &str, plurals: &[&str]) {
+        let path = |plural| tools().join(format!("gateway-crds/{channel}/gateway.networking.k8s.io_{plural}.yaml"));
+        let read = |plural| documents(&fs::read_to_string(path(plural)).expect("run `tests/lab/fetch-tools lab`"));
+        self.install(plurals.iter().flat_map(read).collect());
     }
 
     fn install(&self, objects: Vec<Value>) {
@@ -280,10 +287,13 @@ impl Cluster {
         items(&self.call("GET", &url(kind, "/"), "json", &Value::Null).unwrap()["items"]).to_vec()
     }
 
-    /// Null unless it describes the current generation. A route's is that of its first parent.
+    /// Null unless it describes the current generation. A route's or a policy's is that of its first parent.
     pub fn condition(&self, kind: &str, place: &str, r#type: &str) -> Value {
         let object = self.get(kind, place).unwrap_or_default();
-        let conditions = object.pointer("/status/conditions").or(object.pointer("/status/parents/0/conditions"));
+        let conditions = object
+            .pointer("/status/conditions")
+            .or(object.pointer("/status/parents/0/conditions"))
+            .or(object.pointer("/status/ancestors/0/conditions"));
         let is_current = |it: &&Value| {
             it["observedGeneration"].is_null() || it["observedGeneration"] == object["metadata"]["generation"]
         };

@@ -6,6 +6,7 @@ use http_body_util::{BodyExt, Full, StreamBody, combinators::BoxBody};
 use hyper::body::{Frame, Incoming};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use serde_json::Value;
+use std::io::{Read, Write};
 use std::net::SocketAddr;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
@@ -118,4 +119,32 @@ pub async fn fetch(address: SocketAddr, request: Request<Body>) -> Reply {
 
 pub fn get(host: &str, path: &str) -> Request<Body> {
     Request::get(path).header("host", host).body(full("")).unwrap()
+}
+
+/// A blocking connection, for a test that must hold one open or wrap it.
+pub fn dial(address: SocketAddr) -> std::net::TcpStream {
+    let stream = crate::eventually("the port is open", || std::net::TcpStream::connect(address).ok());
+    stream.set_read_timeout(Some(crate::PATIENCE / 4)).unwrap();
+    stream
+}
+
+/// One request on such a connection, which stays open. The answer must state its length, or have no body.
+pub fn exchange(stream: &mut (impl Read + Write), request_line: &str, host: &str) -> Reply {
+    let mut whole = || {
+        stream.write_all(format!("{request_line} HTTP/1.1\r\nHost: {host}\r\n\r\n").as_bytes())?;
+        let mut head = Vec::new();
+        while !head.ends_with(b"\r\n\r\n") {
+            let mut byte = [0];
+            stream.read_exact(&mut byte)?;
+            head.extend(byte);
+        }
+        let head = String::from_utf8(head)?;
+        let fields = head.lines().filter_map(|line| line.split_once(": "));
+        let headers = fields.filter_map(|(name, value)| Some((name.parse().ok()?, value.parse().ok()?))).collect();
+        let reply = Reply { status: head.get(9..12).unwrap_or_default().parse()?, headers, body: String::new() };
+        let mut body = vec![0; reply.header("content-length").parse().unwrap_or(0)];
+        stream.read_exact(&mut body)?;
+        anyhow::Ok(Reply { body: String::from_utf8(body)?, ..reply })
+    };
+    whole().unwrap_or_default()
 }

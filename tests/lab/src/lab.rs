@@ -3,9 +3,10 @@
 
 use crate::cloudflare::StandIn;
 use crate::cloudflare::state::{State, TOKEN};
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, free_port};
 use crate::echo::Echo;
-use crate::http::{Body, Reply, fetch, get};
+use crate::http::{Body, Reply, dial, exchange, fetch, get};
+use crate::pki::Identity;
 use crate::process::{Process, tool};
 use crate::sandbox::{self, NODE_IP};
 use crate::{eventually, settles};
@@ -186,6 +187,22 @@ impl Lab {
         self.send(get(host, if path.is_empty() { "/" } else { path }))
     }
 
+    /// As a visitor who came without TLS.
+    pub fn get_plain(&self, host: &str, path: &str) -> Reply {
+        let mut stream = dial(self.stand_in.visitors);
+        exchange(&mut stream, &format!("CONNECT {host}:80"), host);
+        exchange(&mut stream, &format!("GET {path}"), host)
+    }
+
+    /// The real `cloudflared access tcp` for a hostname, and the local address at which it listens.
+    pub fn access_tcp(&self, host: &str) -> (Process, SocketAddr) {
+        let (local, edge) = (SocketAddr::from(([127, 0, 0, 1], free_port())), self.stand_in.visitors);
+        let mut command = Command::new(tool("cloudflared"));
+        command.env_clear().env("HOME", self.folder.path()).args(["access", "tcp", "--hostname", host]);
+        command.args(["--url", &local.to_string(), "--connect-to", &format!("{host}:{}:{}", edge.port(), edge.ip())]);
+        (Process::start(&mut command, &self.path(&format!("access-{}.log", local.port()))), local)
+    }
+
     /// Waits until `url` is answered by the backend of that name, or with that status.
     #[track_caller]
     pub fn expect(&self, url: &str, outcome: &str) {
@@ -194,13 +211,21 @@ impl Lab {
 
     /// An echo server on an address of its own, at port 8080.
     pub fn echo(&self, name: &str) -> Echo {
+        self.echo_with(name, None)
+    }
+
+    fn echo_with(&self, name: &str, tls: Option<&Identity>) -> Echo {
         self.backends.set(self.backends.get() + 1);
-        Echo::start(self.runtime.handle(), name, ([192, 0, 2, 100 + self.backends.get()], 8080).into(), None)
+        Echo::start(self.runtime.handle(), name, ([192, 0, 2, 100 + self.backends.get()], 8080).into(), tls)
     }
 
     /// An echo server behind port 80 (`http`) of a new Service at `place`, which is `[namespace/]name`.
     pub fn backend(&self, place: &str) -> Echo {
-        let echo = self.echo(place.rsplit('/').next().unwrap());
+        self.backend_with(place, None)
+    }
+
+    pub fn backend_with(&self, place: &str, tls: Option<&Identity>) -> Echo {
+        let echo = self.echo_with(place.rsplit('/').next().unwrap(), tls);
         self.service(place, echo.server.address);
         echo
     }

@@ -3,6 +3,7 @@
 pub mod cloudflare;
 pub mod cluster;
 pub mod echo;
+pub mod envoy;
 pub mod http;
 mod lab;
 pub mod pki;

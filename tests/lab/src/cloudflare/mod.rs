@@ -45,9 +45,9 @@ impl StandIn {
         let (cloudflare, authority, edge_ca) =
             (Cloudflare::default(), Authority::new("lab edge"), folder.join("edge-ca.crt"));
         std::fs::write(&edge_ca, authority.pem()).unwrap();
-        let shared = cloudflare.clone();
+        let (shared, tls) = (cloudflare.clone(), authority.issue(&["*.example.com", "*.example.org"]).acceptor());
         let _visitor_server =
-            Server::start(runtime, visitors, move |stream| edge::visitor::serve_visitor(shared.clone(), stream));
+            Server::start(runtime, visitors, move |stream| edge::door::open(shared.clone(), tls.clone(), stream));
         let (visitors, runtime) = (_visitor_server.address, runtime.clone());
         let mut stand_in = Self {
             cloudflare,

@@ -1,7 +1,8 @@
 //! The edge as cloudflared sees it. cloudflared dials, and then acts as the HTTP/2 server.
 
+pub mod door;
 mod rpc;
-pub mod visitor;
+mod visitor;
 
 use super::Cloudflare;
 use super::state::{Connection, now};

@@ -1,10 +1,8 @@
 //! The edge as a visitor sees it: host → proxied record → tunnel → a connected cloudflared.
-//!
-//! Visitors speak plain HTTP to the stand-in, and are passed on as if they had come by HTTPS.
 
 use super::UPGRADE;
 use crate::cloudflare::{Cloudflare, state::State};
-use crate::http::{Body, full, pipe, respond, serve};
+use crate::http::{Body, full, pipe, respond};
 use crate::text;
 use base64::{Engine, prelude::BASE64_STANDARD_NO_PAD};
 use bytes::Bytes;
@@ -16,29 +14,31 @@ use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 use std::net::IpAddr;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
+
 use tokio::sync::mpsc;
 
 const MAX_UPLOAD: u64 = 100_000_000;
 const HOP_BY_HOP: [&str; 6] = ["host", "connection", "keep-alive", "transfer-encoding", "upgrade", "te"];
 
-pub async fn serve_visitor(cloudflare: Cloudflare, stream: TcpStream) {
-    let Ok(peer) = stream.peer_addr() else { return };
-    serve(stream, move |request| visit(cloudflare.clone(), peer.ip(), request)).await;
+/// How a visitor came.
+#[derive(Clone)]
+pub struct Way {
+    pub visitor: IpAddr,
+    pub scheme: &'static str,
+    /// In place of the one that DNS names.
+    pub tunnel: Option<String>,
 }
 
-async fn visit(
-    cloudflare: Cloudflare,
-    visitor: IpAddr,
-    mut request: Request<Incoming>,
-) -> anyhow::Result<Response<Body>> {
+pub async fn visit(cloudflare: Cloudflare, way: Way, mut request: Request<Incoming>) -> anyhow::Result<Response<Body>> {
     let header =
         |name| request.headers().get(name).and_then(|value| value.to_str().ok()).unwrap_or_default().to_owned();
-    let (host, is_websocket) = (header("host"), header("upgrade").eq_ignore_ascii_case("websocket"));
+    let host = request.uri().authority().map_or_else(|| header("host"), ToString::to_string);
+    let is_websocket = header("upgrade").eq_ignore_ascii_case("websocket");
     if header("content-length").parse::<u64>().is_ok_and(|length| length > MAX_UPLOAD) {
         return Ok(respond(413, "Payload Too Large\n"));
     }
-    let mut connector = match connector_for(&mut cloudflare.state(), &host) {
+    let tunnel = way.tunnel.clone().map_or_else(|| tunnel_for(&cloudflare.state(), &host), Ok);
+    let mut connector = match tunnel.and_then(|tunnel| connector_of(&cloudflare.state(), &tunnel)) {
         Ok(connector) => connector,
         Err(code) => return Ok(respond(530, format!("error code: {code}\n"))),
     };
@@ -51,7 +51,7 @@ async fn visit(
     } else {
         body.boxed()
     })?;
-    *request.headers_mut() = forwarded(head.headers, visitor, is_websocket)?;
+    *request.headers_mut() = forwarded(head.headers, &way, is_websocket)?;
     let Ok(reply) = connector.send_request(request).await else { return Ok(respond(502, "error code: 502\n")) };
 
     let (head, body) = reply.into_parts();
@@ -67,7 +67,7 @@ async fn visit(
 }
 
 /// On failure, Cloudflare's error code: 1016 for DNS, and 1033 for a tunnel with no connection.
-fn connector_for(state: &mut State, host: &str) -> Result<SendRequest<Body>, u16> {
+fn tunnel_for(state: &State, host: &str) -> Result<String, u16> {
     let host = host.split(':').next().unwrap_or_default().trim_end_matches('.').to_lowercase();
     let zone = state
         .zones
@@ -92,12 +92,17 @@ fn connector_for(state: &mut State, host: &str) -> Result<SendRequest<Body>, u16
     let id = name.and_then(|name| text(&cname(&name)?["content"]).strip_suffix(".cfargotunnel.com")).ok_or(1016_u16)?;
     let tunnel =
         state.live_tunnels().find(|tunnel| tunnel.id == id && tunnel.account == zone.account).ok_or(1033_u16)?;
+    Ok(tunnel.id.clone())
+}
+
+pub fn connector_of(state: &State, tunnel: &str) -> Result<SendRequest<Body>, u16> {
     let live: Vec<_> =
-        state.connections.iter().filter(|it| it.tunnel == tunnel.id).filter_map(|it| it.sender.clone()).collect();
+        state.connections.iter().filter(|it| it.tunnel == tunnel).filter_map(|it| it.sender.clone()).collect();
     fastrand::choice(live).ok_or(1033)
 }
 
-fn forwarded(mut headers: HeaderMap, visitor: IpAddr, is_websocket: bool) -> anyhow::Result<HeaderMap> {
+fn forwarded(mut headers: HeaderMap, way: &Way, is_websocket: bool) -> anyhow::Result<HeaderMap> {
+    let (visitor, scheme) = (way.visitor, format!(r#"{{"scheme":"{}"}}"#, way.scheme));
     for name in HOP_BY_HOP.into_iter().chain(["x-real-ip", UPGRADE]) {
         headers.remove(name);
     }
@@ -105,8 +110,8 @@ fn forwarded(mut headers: HeaderMap, visitor: IpAddr, is_websocket: bool) -> any
     let chain = claimed.chain([visitor.to_string()]).collect::<Vec<_>>().join(",");
     let ray = format!("{:016x}-LAB", fastrand::u64(..));
     let fixed = [
-        ("x-forwarded-proto", "https"),
-        ("cf-visitor", r#"{"scheme":"https"}"#),
+        ("x-forwarded-proto", way.scheme),
+        ("cf-visitor", &scheme),
         ("cdn-loop", "cloudflare"),
         ("accept-encoding", "br, gzip"),
     ];
@@ -137,7 +142,11 @@ fn origin_headers(from_connector: &HeaderMap) -> anyhow::Result<HeaderMap> {
     Ok(headers)
 }
 
-async fn splice(upgraded: OnUpgrade, to_origin: mpsc::Sender<Bytes>, mut from_origin: Incoming) -> anyhow::Result<()> {
+pub async fn splice(
+    upgraded: OnUpgrade,
+    to_origin: mpsc::Sender<Bytes>,
+    mut from_origin: Incoming,
+) -> anyhow::Result<()> {
     let (mut reader, mut writer) = tokio::io::split(TokioIo::new(upgraded.await?));
     let inbound = async {
         let mut chunk = vec![0; 16 << 10];

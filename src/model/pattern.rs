@@ -1,0 +1,178 @@
+//! Whether RE2, which Envoy uses, takes a regular expression. It is asked before Envoy is, since Envoy refuses a
+//! whole route table for one pattern.
+
+use regex_syntax::ast::{self, Ast, ClassSet, ClassSetItem, RepetitionKind, RepetitionRange};
+
+/// In instructions, counted high. Envoy's own limit is set above it.
+pub const MAX_PROGRAM: u64 = 20_000;
+/// RE2's limit on a counted repetition, and on the product of nested ones.
+const MAX_REPEAT: u32 = 1000;
+const UNICODE_CLASS: u64 = 3000;
+/// Scripts are left to Envoy. Other properties are not known to RE2.
+const CATEGORIES: &str =
+    "Any C Cc Cf Co Cs L Ll Lm Lo Lt Lu M Mc Me Mn N Nd Nl No P Pc Pd Pe Pf Pi Po Ps S Sc Sk Sm So Z Zl Zp Zs";
+
+pub fn check(pattern: &str) -> Result<(), String> {
+    let verdict = || {
+        let respelt = respell(pattern)?;
+        let tree = ast::parse::ParserBuilder::new().octal(true).nest_limit(100).build().parse(&respelt);
+        match size(&tree.map_err(|error| error.kind().to_string())?, MAX_REPEAT)? {
+            _ if pattern.is_empty() => Err("it is empty; write ^$ to match empty text".into()),
+            ..=MAX_PROGRAM => Ok(()),
+            _ => Err(format!("it needs over {MAX_PROGRAM} instructions; use fewer repetitions and Unicode classes")),
+        }
+    };
+    verdict().map_err(|why: String| format!("{pattern:?} is not a regular expression that RE2 takes: {why}"))
+}
+
+/// Spells what RE2 reads as plain text so that Rust's parser does too.
+fn respell(pattern: &str) -> Result<String, String> {
+    let (mut out, mut rest, mut in_class) = (String::new(), pattern, false);
+    while let Some(first) = rest.chars().next() {
+        let mut length = first.len_utf8();
+        let second = rest[length..].chars().next();
+        let through = |end: &str| rest.find(end).map(|at| at + end.len());
+        match (first, second) {
+            ('\\', Some('Q')) if !in_class => {
+                length = through("\\E").unwrap_or(rest.len());
+                out += &regex_syntax::escape(rest[2..length].strip_suffix("\\E").unwrap_or(&rest[2..length]));
+            }
+            ('\\', Some('1'..='7')) if !rest[2..].starts_with(|next| matches!(next, '0'..='7')) => {
+                return Err("backreferences are not supported".into());
+            }
+            ('\\', Some(letter @ ('u' | 'U'))) => return Err(format!("write \\x{{…}} in place of \\{letter}")),
+            ('\\', Some('C')) if !in_class => (length, out) = (2, out + "."),
+            ('\\', Some(sign @ ('<' | '>' | '_' | ' '))) => (length, out) = (2, out + &sign.to_string()),
+            ('\\', Some(letter)) => {
+                let has_braces = matches!(letter, 'p' | 'P' | 'x') && rest[2..].starts_with('{');
+                length = if has_braces { through("}").unwrap_or(rest.len()) } else { 1 + letter.len_utf8() };
+                out += &rest[..length].replace("{^", "{");
+            }
+            ('[', Some(':')) if in_class && rest[2..].contains(":]") => {
+                length = rest[2..].find(":]").map_or(0, |at| at + 4);
+                let name = rest[2..length - 2].strip_prefix('^').unwrap_or(&rest[2..length - 2]);
+                ast::ClassAsciiKind::from_name(name).ok_or_else(|| format!("{} is not a class", &rest[..length]))?;
+                out += &rest[..length];
+            }
+            ('[', _) if !in_class => {
+                length += usize::from(second == Some('^'));
+                out += &rest[..length];
+                in_class = true;
+                if rest[length..].starts_with([']', '-']) {
+                    (out, length) = (out + "\\" + &rest[length..=length], length + 1);
+                }
+            }
+            (']', _) => (in_class, out) = (false, out + "]"),
+            ('-', Some('-')) if in_class => (length, out) = (2, out + "-\\-"),
+            // After a class such as \w, a hyphen makes no range.
+            ('-', _) if in_class && ["\\d", "\\s", "\\w", "\\D", "\\S", "\\W"].iter().any(|it| out.ends_with(it)) => {
+                out += "\\-"
+            }
+            ('[' | '&' | '~', _) if in_class => out += &format!("\\{first}"),
+            ('{', _) if !in_class && !is_count(rest) => out += "\\{",
+            _ => out.push(first),
+        }
+        rest = &rest[length..];
+    }
+    Ok(out)
+}
+
+/// Whether `text` starts with `{n}`, `{n,}` or `{n,m}`.
+fn is_count(text: &str) -> bool {
+    let Some((inside, _)) = text[1..].split_once('}') else { return false };
+    let is_number = |it: &str| it.parse::<u32>().is_ok_and(|number| number.to_string() == it);
+    let (least, most) = inside.split_once(',').unwrap_or((inside, ""));
+    is_number(least) && (most.is_empty() || is_number(most))
+}
+
+fn size(tree: &Ast, repeats_left: u32) -> Result<u64, String> {
+    let sum = |parts: &[Ast]| parts.iter().map(|part| Ok(size(part, repeats_left)? + 1)).sum();
+    match tree {
+        Ast::Empty(_) | Ast::Assertion(_) => Ok(1),
+        Ast::Flags(set) => flags(&set.flags),
+        Ast::Literal(literal) => Ok(2 * bytes(literal)?),
+        Ast::Dot(_) | Ast::ClassPerl(_) => Ok(12),
+        Ast::ClassUnicode(class) => unicode(class),
+        Ast::ClassBracketed(class) => match &class.kind {
+            ClassSet::Item(item) => Ok(members(item)? + if class.negated { 12 } else { 0 }),
+            ClassSet::BinaryOp(_) => Err("escape the hyphens in its class".into()),
+        },
+        Ast::Concat(concat) => sum(&concat.asts),
+        Ast::Alternation(alternation) => sum(&alternation.asts),
+        Ast::Group(group) => {
+            if let ast::GroupKind::CaptureName { name, .. } = &group.kind
+                && name.name.contains(['.', '[', ']'])
+            {
+                return Err("a group's name can hold only letters, digits and _".into());
+            }
+            Ok(group.flags().map_or(Ok(2), flags)? + size(&group.ast, repeats_left)?)
+        }
+        Ast::Repetition(repetition) => {
+            let count = match repetition.op.kind {
+                RepetitionKind::Range(
+                    RepetitionRange::Exactly(count)
+                    | RepetitionRange::AtLeast(count)
+                    | RepetitionRange::Bounded(_, count),
+                ) => count.max(1),
+                _ => 1,
+            };
+            if matches!(*repetition.ast, Ast::Repetition(_)) {
+                return Err("a repetition is repeated; put the first in (?:…)".into());
+            } else if count > repeats_left {
+                return Err(format!("it repeats something over {MAX_REPEAT} times"));
+            }
+            Ok(u64::from(count) * (size(&repetition.ast, repeats_left / count)? + 1))
+        }
+    }
+}
+
+/// Envoy matches bytes, not characters.
+fn bytes(literal: &ast::Literal) -> Result<u64, String> {
+    let fits = literal.kind == ast::LiteralKind::Verbatim || u8::try_from(literal.c).is_ok();
+    if fits { Ok(literal.c.len_utf8() as u64) } else { Err("an escape can stand for one byte, up to \\xFF".into()) }
+}
+
+fn flags(flags: &ast::Flags) -> Result<u64, String> {
+    use ast::{Flag, FlagsItemKind};
+    let is_foreign = |it: &ast::FlagsItem| {
+        matches!(it.kind, FlagsItemKind::Flag(Flag::Unicode | Flag::CRLF | Flag::IgnoreWhitespace))
+    };
+    if flags.items.iter().any(is_foreign) { Err("the flags are i, m, s and U".into()) } else { Ok(0) }
+}
+
+fn unicode(class: &ast::ClassUnicode) -> Result<u64, String> {
+    let name = match &class.kind {
+        ast::ClassUnicodeKind::OneLetter(letter) => letter.to_string(),
+        ast::ClassUnicodeKind::Named(name) => name.clone(),
+        ast::ClassUnicodeKind::NamedValue { .. } => String::new(),
+    };
+    let is_script = || {
+        let is_spelt_out = name.starts_with(char::is_uppercase) && name.contains(char::is_lowercase);
+        is_spelt_out && regex_syntax::parse(&format!("\\p{{Script={name}}}")).is_ok()
+    };
+    let known = CATEGORIES.split(' ').any(|category| category == name) || is_script();
+    if known { Ok(UNICODE_CLASS) } else { Err("name a Unicode category such as Lu, or a script such as Greek".into()) }
+}
+
+fn members(item: &ClassSetItem) -> Result<u64, String> {
+    match item {
+        ClassSetItem::Unicode(class) => unicode(class),
+        ClassSetItem::Union(union) => union.items.iter().map(members).sum(),
+        ClassSetItem::Range(range) => Ok(bytes(&range.start)? + bytes(&range.end)?),
+        ClassSetItem::Literal(literal) => bytes(literal),
+        _ => Ok(6),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::check;
+
+    #[test]
+    fn it_follows_re2_where_rust_differs() {
+        let taken = [r"/\Q(a\E/{id}", r"[\w-.]+", r"[a&&b[]", r"[]a]", r"\p{^Greek}\pL", r"/[a-z]{1,255}/\d+", r"\012"];
+        taken.into_iter().for_each(|pattern| assert_eq!(check(pattern), Ok(())));
+        let refused = ["", "(?!a)", r"(a)\1", "a**", "a{1001}", "(a{40}){40}", "(?x)a", r"\p{Emoji}", r"\pL{99}", "("];
+        refused.into_iter().for_each(|pattern| assert!(check(pattern).is_err(), "{pattern}"));
+    }
+}

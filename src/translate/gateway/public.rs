@@ -1,0 +1,112 @@
+//! What of a Gateway is reached through its tunnel's public hostnames.
+
+use super::GatewayState;
+use super::listener::{ListenerState, Protocol};
+use crate::model::{Kind, chain::Chain, hostname::Host};
+use crate::translate::Pass;
+use crate::translate::annotations::Publish;
+use crate::translate::sites::{Claim, Site, Stream};
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+impl ListenerState<'_> {
+    /// Holds its own hostname, so that no wider listener serves it.
+    pub fn placeholder(&self) -> Option<Claim> {
+        let mut claim =
+            Claim { placeholder: true, ..Claim::new(self.host.clone(), &self.owner, self.created, self.dns.clone()) };
+        // A wildcard listener publishes only its routes' hostnames.
+        if self.host.wildcard_suffix().is_some() && self.protocol != Protocol::Tcp {
+            claim.dns.publish = Publish::No;
+        }
+        (!self.host.is_any()).then_some(claim)
+    }
+
+    /// One for each server name. Of the routes for one, the narrowest as written wins, and then the oldest.
+    pub fn stream_chains(&self) -> Vec<Chain> {
+        let mut streams: Vec<_> = self.streams.iter().filter(|_| self.serves()).collect();
+        streams.sort_by_key(|(claim, _)| (Reverse(claim.specificity), claim.created, &claim.source));
+        let name = |host: &Host| if self.protocol.has_hostnames() { host.clone() } else { Host::any() };
+        let mut chains = BTreeMap::new();
+        for (claim, shares) in streams {
+            let chain =
+                || Chain { server_name: name(&claim.host), tls: self.tls.clone(), stream: Some(shares.clone()) };
+            chains.entry(name(&claim.host)).or_insert_with(chain);
+        }
+        chains.entry(name(&self.host)).or_insert_with(|| Chain::closed(name(&self.host)));
+        chains.into_values().collect()
+    }
+
+    fn public_claims(&self) -> Vec<Claim> {
+        let claims = self.claims.iter().filter(|claim| claim.source.kind != Kind::GRPCRoute).cloned();
+        let mut claims: Vec<_> = claims.chain(self.placeholder()).collect();
+        for claim in claims.iter_mut().filter(|_| self.needs_client_certificate || self.lacks_certificate) {
+            claim.rules.clear();
+            if self.needs_client_certificate {
+                claim.dns.publish = Publish::No;
+            }
+        }
+        claims
+    }
+
+    /// A tunnel carries no port, so of the listeners for one host the usual port wins, and then the lowest.
+    fn order(&self) -> (bool, i32) {
+        (self.spec.port != if self.protocol == Protocol::Http { 80 } else { 443 }, self.spec.port)
+    }
+}
+
+pub(super) fn add_sites(pass: &mut Pass, gateway: &GatewayState) {
+    let Ok(tunnel) = &gateway.tunnel else { return };
+    let site = |listener: &ListenerState, claims| Site {
+        tunnel: tunnel.clone(),
+        front: gateway.source.key.to_string(),
+        seniority: listener.seniority,
+        order: listener.order(),
+        stream: None,
+        claims,
+    };
+    let of = |protocol| gateway.accepted_listeners().filter(move |listener| listener.protocol == protocol);
+    let https = of(Protocol::Https).filter(|_| gateway.reach.publish_https);
+    let mut secure: Vec<_> = https.map(|listener| (listener, listener.public_claims())).collect();
+    let plain_port = of(Protocol::Http).map(ListenerState::order).min();
+    for listener in of(Protocol::Http) {
+        let mut claims = listener.public_claims();
+        if Some(listener.order()) == plain_port {
+            claims.iter().for_each(|claim| lend(claim, &mut secure));
+        }
+        claims.retain(|claim| !secure.iter().any(|(other, _)| other.host.covers(&claim.host)));
+        pass.sites.push(site(listener, claims));
+    }
+    pass.sites.extend(secure.into_iter().map(|(listener, claims)| site(listener, claims)));
+
+    let mut ports: BTreeMap<(usize, i32), Site> = BTreeMap::new();
+    for listener in of(Protocol::Passthrough).chain(of(Protocol::Terminate)).chain(of(Protocol::Tcp)) {
+        let site = ports.entry((listener.seniority, listener.spec.port)).or_insert_with(|| site(listener, Vec::new()));
+        let name = format!("{}/{}:{}", listener.owner.kind.name(), listener.owner.key, listener.spec.port);
+        let stream = site.stream.get_or_insert_with(|| Stream {
+            name,
+            scheme: "tcp",
+            source: listener.owner.clone(),
+            chains: Vec::new(),
+        });
+        stream.chains.extend(listener.stream_chains());
+        let routed = listener.streams.iter().map(|(claim, _)| claim.clone());
+        site.claims.extend(routed.chain(listener.placeholder()).filter(|claim| !claim.host.is_any()));
+    }
+    pass.sites.extend(ports.into_values());
+}
+
+/// Where an HTTPS listener has the host, an HTTP listener's rules are still for the visitors who came without TLS.
+fn lend(claim: &Claim, secure: &mut [(&ListenerState, Vec<Claim>)]) {
+    let hosts: Vec<_> = secure.iter().map(|(listener, _)| listener.host.clone()).collect();
+    for (listener, claims) in secure {
+        let Some(host) = claim.host.intersect(&listener.host) else { continue };
+        if hosts.iter().any(|other| other.covers(&host) && other.specificity() > listener.host.specificity()) {
+            continue;
+        }
+        let mut lent = Claim { host, plain_only: true, ..claim.clone() };
+        if lent.host != claim.host {
+            (lent.placeholder, lent.dns.publish) = (true, Publish::No);
+        }
+        claims.push(lent);
+    }
+}

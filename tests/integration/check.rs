@@ -1,0 +1,112 @@
+use crate::support::*;
+use std::io::Write;
+use std::process::{Command, Output, Stdio};
+
+const APP: &str = "# An app.
+apiVersion: v1
+kind: Service
+metadata: {name: app}
+spec:
+  ports: [{port: 80}]
+---
+apiVersion: networking.k8s.io/v1
+kind: Ingress
+metadata:
+  name: app # the same name
+spec:
+  ingressClassName: cloudflare
+  rules:
+    - host: app.example.com
+      http:
+        paths:
+          - {path: /, pathType: Prefix, backend: {service: {name: app, port: {number: 80}}}}
+";
+
+fn check(arguments: &[&str], input: &[u8]) -> Output {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_edgepod"));
+    command
+        .env_clear()
+        .arg("check")
+        .args(arguments)
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped());
+    let mut child = command.spawn().unwrap();
+    // It stops reading a file that is too large.
+    child.stdin.take().unwrap().write_all(input).ok();
+    child.wait_with_output().unwrap()
+}
+
+pub fn report(arguments: &[&str], input: &[u8]) -> Value {
+    let output = check(&[arguments, &["-o", "json"]].concat(), input);
+    serde_json::from_slice(&output.stdout).unwrap_or_else(|_| panic!("{}", String::from_utf8_lossy(&output.stderr)))
+}
+
+fn refusal(input: &str) -> String {
+    let output = check(&["-f", "-"], input.as_bytes());
+    assert_eq!(output.status.code(), Some(1));
+    String::from_utf8(output.stderr).unwrap()
+}
+
+#[test]
+fn it_reads_yaml_as_people_save_it() {
+    let plain = stdout(&check(&["-f", "-"], APP.as_bytes()));
+    assert_contains(&plain, &["Ingress default/app  Accepted", "app.example.com  CNAME", "http://127.0.0.1:17610"]);
+    let objects = edgepod_lab::cluster::documents(APP);
+    let unrelated =
+        "kind: Gateway\napiVersion: networking.istio.io/v1\nmetadata: {name: a}\nspec: {servers: 1}\n---\nreplicas: 3";
+    let spellings: [Vec<u8>; 6] = [
+        format!("\u{feff}{}", APP.replace('\n', "\r\n")).into(),
+        format!("---\n# nothing\n---\n{APP}---\n---\n{unrelated}\n...\n").into(),
+        format!("\u{feff}{APP}---\n\u{feff}{APP}").into(),
+        json!({"kind": "List", "items": objects}).to_string().into(),
+        format!("{:#}", json!(objects)).into(),
+        format!("\u{feff}{APP}").encode_utf16().flat_map(u16::to_le_bytes).collect(),
+    ];
+    for spelling in spellings {
+        assert_eq!(stdout(&check(&["-f", "-"], &spelling)), plain, "{}", String::from_utf8_lossy(&spelling));
+    }
+}
+
+#[test]
+fn a_refusal_names_its_file_object_and_cause() {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::create_dir(folder.path().join("deep")).unwrap();
+    std::fs::write(folder.path().join("app.yaml"), APP).unwrap();
+    std::fs::write(folder.path().join("notes.txt"), "{ not YAML").unwrap();
+    let path = folder.path().to_str().unwrap();
+    assert!(check(&["-f", path], b"").status.success());
+    std::fs::write(folder.path().join("deep/broken.yml"), ingress("broken", "b.example.com", "gone").to_string())
+        .unwrap();
+    let output = check(&["-f", path], b"");
+    assert_eq!(output.status.code(), Some(1));
+    assert_contains(
+        &String::from_utf8_lossy(&output.stderr),
+        &["deep/broken.yml: Ingress default/broken: BackendNotFound", "default/gone"],
+    );
+    let objects = &report(&["-f", path], b"")["objects"];
+    assert_eq!(
+        (&objects[0]["refusals"], &objects[1]["refusals"][0]["reason"]),
+        (&json!([]), &json!("BackendNotFound"))
+    );
+
+    assert_contains(
+        &refusal(&route("a", "a.b", "{backendRef: [{name: app}]}")),
+        &["HTTPRoute default/a", "spec.rules[0].backendRef"],
+    );
+    assert_contains(
+        &refusal(&route("a", "a.b", "{backendRefs: [{name: app, port: web}]}")),
+        &["spec.rules[0].backendRefs[0].port"],
+    );
+    assert_contains(&refusal("a: b\n c: d: e\n"), &["standard input", "line 2"]);
+    assert!(!refusal("{kind: Secret, metadata: {name: a}, data: {key: 'hunter2!'}}").contains("hunter2"));
+}
+
+#[test]
+fn a_file_past_a_limit_is_refused() {
+    assert_contains(&refusal(&"# filler\n".repeat(4 << 20)), &["larger than 32 MiB"]);
+    assert_contains(&refusal(&format!("a: {}{}", "[".repeat(100), "]".repeat(100))).to_lowercase(), &["depth"]);
+    let level = |level: usize| format!("l{level}: &l{level} [{}]\n", vec![format!("*l{}", level - 1); 9].join(", "));
+    let bomb: String = ["l0: &l0 [a]\n".into()].into_iter().chain((1..12).map(level)).collect();
+    assert_contains(&refusal(&bomb).to_lowercase(), &["alias"]);
+}

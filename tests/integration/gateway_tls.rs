@@ -1,0 +1,107 @@
+use crate::support::*;
+use edgepod_lab::pki::{Authority, Identity};
+
+#[test]
+fn a_sidecar_that_takes_only_mtls_can_be_a_backend() {
+    let lab = running_with_gateway_and(&["backendtlspolicies"]);
+    ["edge", "mesh", "other"].into_iter().for_each(|name| lab.namespace(name));
+    let bound = || {
+        let bindings =
+            lab.cluster.list("RoleBinding").into_iter().filter(|it| it["metadata"]["name"] == "edgepod-tenant");
+        bindings.map(|it| text(&it["metadata"]["namespace"]).to_owned()).collect::<Vec<_>>()
+    };
+    let (mesh, stranger) = (Authority::new("mesh"), Authority::new("stranger"));
+    let sidecar = Identity { clients: Some(mesh.pem()), ..mesh.issue(&["spiffe://mesh/ns/mesh/svc/app"]) };
+    let _app = lab.backend_with("mesh/app", Some(&sidecar));
+    lab.put(mesh.issue(&["spiffe://mesh/gateway"]).secret("edge/client"));
+    lab.put(mesh.issue(&["unused"]).secret("other/unused"));
+    lab.put(json!({"kind": "Secret", "metadata": metadata("mesh/ca"), "stringData": {"ca.crt": mesh.pem()}}));
+    let policy = |roots: &str, service: &str| {
+        let names = format!("subjectAltNames: [{{type: URI, uri: 'spiffe://mesh/ns/mesh/svc/{service}'}}]");
+        let validation = format!("{{hostname: app.mesh, caCertificateRefs: [{roots}], {names}}}");
+        let spec = format!("{{targetRefs: [{{group: '', kind: Service, name: app}}], validation: {validation}}}");
+        lab.cluster.apply(&object("BackendTLSPolicy", "mesh/app", &spec));
+    };
+    policy("{group: '', kind: Secret, name: ca}", "app");
+    lab.cluster.apply(&route("mesh/app", "app.example.com", &format!("{{{}}}", to("app"))));
+    lab.cluster.expect("BackendTLSPolicy", "mesh/app", "Accepted", "True/Accepted");
+    lab.expect("app.example.com", "503");
+
+    let client = json!({"backend": {"clientCertificateRef": {"namespace": "edge", "name": "client"}}});
+    lab.cluster.patch("Gateway", "web", json!({"spec": {"tls": client}}));
+    lab.cluster.expect("Gateway", "web", "ResolvedRefs", "False/RefNotPermitted");
+    assert_eq!(bound(), ["mesh"]);
+    let grant = "{from: [{group: gateway.networking.k8s.io, kind: Gateway, namespace: default}], to: [{group: '', kind: Secret}]}";
+    lab.cluster.apply(&object("ReferenceGrant", "edge/grant", grant));
+    lab.expect("app.example.com", "app");
+    assert_eq!(lab.get("app.example.com").json()["tlsServerName"], "app.mesh");
+    assert_eq!(bound(), ["edge", "mesh"]);
+
+    let load = Load::start(&lab, "app.example.com");
+    let slow = edgepod_lab::http::get("app.example.com", "/?delay_ms=3000");
+    let slow = lab.runtime.spawn(edgepod_lab::http::fetch(lab.stand_in.visitors, slow));
+    sleep(Duration::from_millis(300));
+    lab.put(mesh.issue(&["spiffe://mesh/gateway"]).secret("edge/client"));
+    lab.put(Identity { certificate: "junk".into(), ..mesh.issue(&[]) }.secret("edge/client"));
+    assert_contains(
+        &lab.cluster.expect("Gateway", "web", "ResolvedRefs", "False/InvalidClientCertificateRef"),
+        &["tls.crt", "last good"],
+    );
+    assert_eq!(lab.runtime.block_on(slow).unwrap().outcome(), "app");
+    load.assert_lossless(&lab);
+    // That a valid one is taken up shows when the sidecar refuses it.
+    lab.put(stranger.issue(&["spiffe://mesh/gateway"]).secret("edge/client"));
+    lab.expect("app.example.com", "503");
+    lab.put(mesh.issue(&["spiffe://mesh/gateway"]).secret("edge/client"));
+    lab.expect("app.example.com", "app");
+
+    policy("{group: '', kind: Secret, name: ca}", "another");
+    lab.expect("app.example.com", "503");
+    lab.put(json!({"kind": "ClusterTrustBundle", "metadata": {"name": "mesh"}, "spec": {"trustBundle": mesh.pem()}}));
+    policy("{group: certificates.k8s.io, kind: ClusterTrustBundle, name: mesh}", "app");
+    lab.expect("app.example.com", "app");
+    settles(bound, ["edge"]);
+    lab.cluster.delete("ReferenceGrant", "edge/grant");
+    lab.expect("app.example.com", "500");
+    settles(|| bound().len(), 0);
+}
+
+#[test]
+fn with_publish_https_a_redirect_to_https_does_not_loop() {
+    let mut lab = running_with_gateway();
+    let _app = lab.backend("app");
+    let authority = Authority::new("ca");
+    lab.put(authority.issue(&["*.example.com"]).secret("default/tls"));
+    lab.put(json!({"kind": "ConfigMap", "metadata": metadata("ca"), "data": {"ca.crt": authority.pem()}}));
+    lab.class("secure", "{publishHttps: true, tunnelRef: {namespace: edgepod-system, name: default}}");
+    let https =
+        "{name: https, port: 443, protocol: HTTPS, hostname: '*.example.com', tls: {certificateRefs: [{name: tls}]}}";
+    lab.cluster.apply(&gateway("web", "secure", &format!("{{name: http, port: 80, protocol: HTTP}}, {https}")));
+    let on = |section: &str, rest: &str| {
+        object("HTTPRoute", section, &format!("{{parentRefs: [{{name: web, sectionName: {section}}}], {rest}}}"))
+    };
+    lab.cluster.apply(&on(
+        "http",
+        "rules: [{filters: [{type: RequestRedirect, requestRedirect: {scheme: https, statusCode: 301}}]}]",
+    ));
+    lab.cluster.apply(&on("https", &format!("hostnames: [app.example.com], rules: [{{{}}}]", to("app"))));
+    lab.expect("app.example.com/a", "app");
+    let plain = lab.get_plain("app.example.com", "/a?b=1");
+    assert_eq!((plain.status, plain.header("location")), (301, "https://app.example.com/a?b=1"));
+    assert_eq!(lab.cloudflare().record_names(), ["app.example.com"]);
+
+    // A new pod must not start out without what it has yet to read.
+    lab.stop();
+    std::fs::remove_dir_all(&lab.env["EDGEPOD_STATE_DIR"]).unwrap();
+    lab.start_ready();
+    assert_eq!(lab.get("app.example.com").outcome(), "app");
+
+    let check =
+        json!({"default": {"validation": {"caCertificateRefs": [{"group": "", "kind": "ConfigMap", "name": "ca"}]}}});
+    lab.cluster.patch("Gateway", "web", json!({"spec": {"tls": {"frontend": check}}}));
+    assert_contains(
+        &lab.cluster.expect_event("Gateway", "web", "UnsupportedProtocol"),
+        &["no client certificate passes"],
+    );
+    lab.expect("app.example.com", "530");
+}
