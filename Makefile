@@ -30,7 +30,7 @@ lab-down: ## Stop it
 
 # The tests mostly wait, so more run at once than a small machine has cores.
 test: build ## Unit, golden and integration tests; ARGS are passed to cargo test
-	@$(FETCH) lab sdk
+	@$(FETCH) lab sdk peers
 	cargo test --locked --workspace --no-run
 	RUST_TEST_THREADS=$${RUST_TEST_THREADS:-4} tests/lab/unprivileged cargo test --locked --offline --workspace --no-fail-fast $(ARGS)
 
@@ -86,6 +86,6 @@ undeploy: ## Uninstall the chart. Nothing is deleted at Cloudflare
 
 # Their objects have finalizers, so the CRDs would hang, or a running controller would delete tunnels and records.
 uninstall: ## Delete edgepod's CRDs, after `edgepod uninstall` has released their objects
-	@! kubectl get cloudflaretunnels,cloudflareds,dnsrecords -A -o jsonpath='{..finalizers}' 2>/dev/null | grep -q unmango || \
+	@! kubectl get cloudflaretunnels,cloudflareds,dnsrecords,cloudflareloadbalancers -A -o jsonpath='{..finalizers}' 2>/dev/null | grep -q unmango || \
 		{ echo 'Some objects still stand for things at Cloudflare. Run `edgepod uninstall` first.' >&2; exit 1; }
 	kubectl delete --ignore-not-found -f charts/edgepod/files/crds.yaml

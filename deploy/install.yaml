@@ -2121,6 +2121,418 @@ spec:
     subresources:
       status: {}
 ---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Delete=false,Prune=false
+    helm.sh/resource-policy: keep
+  name: cloudflareloadbalancers.cloudflare.unmango.dev
+spec:
+  group: cloudflare.unmango.dev
+  names:
+    categories:
+    - cloudflare
+    kind: CloudflareLoadBalancer
+    plural: cloudflareloadbalancers
+    shortNames:
+    - cflb
+    singular: cloudflareloadbalancer
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.hostname
+      name: Hostname
+      type: string
+    - jsonPath: .status.conditions[?(@.type=='Ready')].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=='Ready')].reason
+      name: Reason
+      type: string
+    - jsonPath: .status.healthyPools
+      name: Healthy
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: One hostname, served by the tunnels of several clusters.
+        properties:
+          spec:
+            description: >-
+              This cluster's part in a load balancer at Cloudflare. `steering` and
+              `sessionAffinity` are shared by all clusters.
+            properties:
+              hostname:
+                description: An Ingress, a route or a Service must serve it.
+                maxLength: 254
+                minLength: 1
+                type: string
+              monitor:
+                description: How Cloudflare checks this cluster, by HTTPS through each tunnel.
+                nullable: true
+                properties:
+                  expectedBody:
+                    maxLength: 1024
+                    nullable: true
+                    type: string
+                  expectedCodes:
+                    description: A status such as `401`, or a class. By default `2xx`, after following redirects.
+                    nullable: true
+                    pattern: ^[1-5](xx|[0-9]{2})$
+                    type: string
+                  intervalSeconds:
+                    description: By default, 60. The plan sets the least.
+                    format: uint16
+                    maximum: 3600.0
+                    minimum: 5.0
+                    nullable: true
+                    type: integer
+                  method:
+                    description: By default, `GET`.
+                    nullable: true
+                    pattern: ^(GET|HEAD)$
+                    type: string
+                  path:
+                    description: By default, `/`.
+                    maxLength: 1024
+                    nullable: true
+                    pattern: ^/[!-~]*$
+                    type: string
+                  retries:
+                    description: By default, 2.
+                    format: uint8
+                    maximum: 5.0
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
+                  timeoutSeconds:
+                    description: By default, 5.
+                    format: uint8
+                    maximum: 10.0
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                type: object
+              sessionAffinity:
+                enum:
+                - None
+                - Cookie
+                - IPCookie
+                - null
+                nullable: true
+                type: string
+              steering:
+                description: Clusters are named by their `clusterName`.
+                nullable: true
+                properties:
+                  countries:
+                    additionalProperties:
+                      items:
+                        type: string
+                      type: array
+                    description: The same for each country, such as DE. It goes before the region.
+                    type: object
+                  order:
+                    description: The failover order. Clusters that are not named come after, as they joined.
+                    items:
+                      type: string
+                    type: array
+                  policy:
+                    description: >-
+                      By default `Geo` with regions or countries, `Failover` with an order, and else
+                      `Weighted`.
+                    enum:
+                    - Weighted
+                    - Failover
+                    - Geo
+                    - null
+                    nullable: true
+                    type: string
+                  regions:
+                    additionalProperties:
+                      items:
+                        type: string
+                      type: array
+                    description: >-
+                      Clusters in failover order, for each of Cloudflare's regions, such as WEU or
+                      ENAM.
+                    type: object
+                type: object
+              tunnels:
+                description: By default, the tunnels that serve the hostname.
+                items:
+                  properties:
+                    name:
+                      description: >-
+                        That of a CloudflareTunnel. `default` is the default tunnel, unless this
+                        namespace has one of that name.
+                      type: string
+                    namespace:
+                      nullable: true
+                      type: string
+                    weight:
+                      description: By default, 100.
+                      format: uint8
+                      maximum: 100.0
+                      minimum: 0.0
+                      nullable: true
+                      type: integer
+                  required:
+                  - name
+                  type: object
+                maxItems: 20
+                type: array
+              weight:
+                description: >-
+                  This cluster's share. 0 drains it. By default the sum of its tunnels' weights,
+                  up to 100.
+                format: uint8
+                maximum: 100.0
+                minimum: 0.0
+                nullable: true
+                type: integer
+            required:
+            - hostname
+            type: object
+            x-kubernetes-validations:
+            - message: "hostname cannot be changed: make a new CloudflareLoadBalancer"
+              rule: self.hostname == oldSelf.hostname
+          status:
+            nullable: true
+            properties:
+              accountId:
+                description: Where this cluster may have a pool and a monitor.
+                nullable: true
+                type: string
+              conditions:
+                default: []
+                items:
+                  properties:
+                    lastTransitionTime:
+                      default: ""
+                      description: When the status last changed.
+                      type: string
+                    message:
+                      default: ""
+                      type: string
+                    observedGeneration:
+                      format: int64
+                      nullable: true
+                      type: integer
+                    reason:
+                      default: ""
+                      type: string
+                    status:
+                      default: ""
+                      type: string
+                    type:
+                      default: ""
+                      type: string
+                  type: object
+                type: array
+              healthyPools:
+                description: Such as `2/3`.
+                nullable: true
+                type: string
+              joined:
+                description: This cluster has been in the load balancer, so it may make it again.
+                nullable: true
+                type: boolean
+              observedGeneration:
+                format: int64
+                nullable: true
+                type: integer
+              pools:
+                default: []
+                description: Every pool of the load balancer, in failover order.
+                items:
+                  properties:
+                    cluster:
+                      description: Absent for a pool that a person added.
+                      nullable: true
+                      type: string
+                    enabled:
+                      type: boolean
+                    health:
+                      description: "`Healthy`, `Unhealthy` or `Unknown`."
+                      type: string
+                    name:
+                      type: string
+                  required:
+                  - enabled
+                  - health
+                  - name
+                  type: object
+                type: array
+              zoneId:
+                nullable: true
+                type: string
+            type: object
+        required:
+        - spec
+        title: CloudflareLoadBalancer
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Delete=false,Prune=false
+    helm.sh/resource-policy: keep
+  name: tunnelbindings.cloudflare.unmango.dev
+spec:
+  group: cloudflare.unmango.dev
+  names:
+    categories:
+    - cloudflare
+    kind: TunnelBinding
+    plural: tunnelbindings
+    singular: tunnelbinding
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=='Ready')].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=='Ready')].reason
+      name: Reason
+      type: string
+    - jsonPath: .status.hostnames
+      name: Hostnames
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: Publishes Services without editing them.
+        properties:
+          status:
+            nullable: true
+            properties:
+              conditions:
+                default: []
+                items:
+                  properties:
+                    lastTransitionTime:
+                      default: ""
+                      description: When the status last changed.
+                      type: string
+                    message:
+                      default: ""
+                      type: string
+                    observedGeneration:
+                      format: int64
+                      nullable: true
+                      type: integer
+                    reason:
+                      default: ""
+                      type: string
+                    status:
+                      default: ""
+                      type: string
+                    type:
+                      default: ""
+                      type: string
+                  type: object
+                type: array
+              hostnames:
+                default: ""
+                type: string
+              observedGeneration:
+                format: int64
+                nullable: true
+                type: integer
+            type: object
+          subjects:
+            items:
+              properties:
+                kind:
+                  nullable: true
+                  pattern: ^Service$
+                  type: string
+                name:
+                  type: string
+                spec:
+                  default: {}
+                  properties:
+                    caPool:
+                      description: >-
+                        A Secret whose `ca.crt` verifies an https backend. By default, the system's
+                        roots do.
+                      nullable: true
+                      type: string
+                    fqdn:
+                      description: >-
+                        Hostnames, as in a Service's hostname annotation. By default, one under the
+                        default domain.
+                      nullable: true
+                      type: string
+                    http2Origin:
+                      nullable: true
+                      type: boolean
+                    noTlsVerify:
+                      nullable: true
+                      type: boolean
+                    path:
+                      description: An unanchored regular expression.
+                      nullable: true
+                      type: string
+                    protocol:
+                      description: "`http`, `https`, `h2c`, `tcp`, `ssh`, `rdp`, `smb` or `udp`. By default it follows the port."
+                      nullable: true
+                      type: string
+                    target:
+                      description: A URL to dial in place of the Service.
+                      nullable: true
+                      type: string
+                  type: object
+              required:
+              - name
+              type: object
+            maxItems: 1000
+            minItems: 1
+            type: array
+          tunnelRef:
+            description: By default, the default tunnel.
+            nullable: true
+            properties:
+              disableDNSUpdates:
+                nullable: true
+                type: boolean
+              kind:
+                description: "`ClusterTunnel` is one in edgepod's namespace. The others are in this one."
+                enum:
+                - CloudflareTunnel
+                - Tunnel
+                - ClusterTunnel
+                - null
+                nullable: true
+                type: string
+              name:
+                description: That of a CloudflareTunnel.
+                type: string
+            required:
+            - name
+            type: object
+        required:
+        - subjects
+        title: WithSpec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -2132,6 +2544,9 @@ rules:
   - apiGroups: [""]
     resources: [namespaces, services]
     verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [services/status]
+    verbs: [patch]
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
@@ -2192,18 +2607,22 @@ rules:
       - udproutes.gateway.networking.k8s.io
       - backendtlspolicies.gateway.networking.k8s.io
       - referencegrants.gateway.networking.k8s.io
+      - tunnelbindings.cloudflare.unmango.dev
+      - cloudflareloadbalancers.cloudflare.unmango.dev
     verbs: [get]
   - apiGroups: [cloudflare.unmango.dev]
-    resources: [cloudflaretunnels, cloudflareds, dnsrecords, edgepods]
+    resources: [cloudflaretunnels, cloudflareds, dnsrecords, cloudflareloadbalancers, edgepods]
     verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [cloudflare.unmango.dev]
-    resources: [cloudflaregatewayconfigs]
+    resources: [cloudflaregatewayconfigs, tunnelbindings]
     verbs: [list, watch]
   - apiGroups: [cloudflare.unmango.dev]
     resources:
       - cloudflaretunnels/status
       - cloudflareds/status
       - dnsrecords/status
+      - cloudflareloadbalancers/status
+      - tunnelbindings/status
       - edgepods/status
       - cloudflaregatewayconfigs/status
     verbs: [patch]
@@ -2422,6 +2841,8 @@ spec:
             - name: EDGEPOD_NODE_IP
               valueFrom: {fieldRef: {apiVersion: v1, fieldPath: status.hostIP}}
             - {name: EDGEPOD_API_TOKEN_FILE, value: "/etc/edgepod/token"}
+            - {name: EDGEPOD_BALANCE_SERVICES, value: "false"}
+            - {name: EDGEPOD_CLAIM_CLASSLESS_SERVICES, value: "false"}
             - {name: EDGEPOD_CONTROLLER_REPLICAS, value: "1"}
             - {name: EDGEPOD_CONTROL_ADDRESS, value: "0.0.0.0:17601"}
             - {name: EDGEPOD_DRAIN_TIMEOUT, value: "30s"}

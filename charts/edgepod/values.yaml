@@ -59,6 +59,15 @@ gatewayClass:
   # A CloudflareGatewayConfig: {name, namespace}. With none, Gateways use the default tunnel.
   parametersRef: {}
 
+services:
+  # Also be the load balancer of Services that name no loadBalancerClass. That puts them on the internet.
+  # Leave it off where another runs, as on k3s unless it was started with --disable=servicelb.
+  claimClassless: false
+  # A Service with no hostname is published as <name>-<namespace>.<domain>.
+  domain: ""
+  # Give the hostnames of LoadBalancer Services a Cloudflare load balancer, which is a paid add-on.
+  loadBalancer: false
+
 # All on the node's own network.
 ports:
   # /healthz, /readyz and /metrics.

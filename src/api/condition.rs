@@ -34,7 +34,8 @@ impl Condition {
     /// True unless there is a fault.
     pub fn unless(r#type: &str, fault: Option<&Fault>) -> Self {
         fault.map_or_else(
-            || Self::new(r#type, true, r#type, ""),
+            // A reason may not have the prefix that a type may.
+            || Self::new(r#type, true, r#type.rsplit('/').next().unwrap_or(r#type), ""),
             |fault| Self::new(r#type, false, &fault.reason, &fault.message),
         )
     }

@@ -8,8 +8,10 @@ pub mod dns_record;
 pub mod edge_pod;
 pub mod gateway;
 pub mod gateway_config;
+pub mod load_balancer;
 pub mod names;
 pub mod tunnel;
+pub mod tunnel_binding;
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{CustomResourceDefinition, JSON};
 use kube::CustomResourceExt;
@@ -25,6 +27,8 @@ pub fn crds() -> Vec<CustomResourceDefinition> {
         with_optional_spec(tunnel::CloudflareTunnel::crd()),
         dns_record::DnsRecord::crd(),
         with_optional_spec(edge_pod::EdgePod::crd()),
+        load_balancer::CloudflareLoadBalancer::crd(),
+        tunnel_binding::crd(),
     ]
 }
 

@@ -3,6 +3,9 @@
 pub const GROUP: &str = "cloudflare.unmango.dev";
 pub const INGRESS_CONTROLLER: &str = "cloudflare.unmango.dev/ingress-controller";
 pub const GATEWAY_CONTROLLER: &str = "cloudflare.unmango.dev/gateway-controller";
+pub const LOAD_BALANCER_CLASS: &str = "cloudflare.unmango.dev/tunnel";
+/// The condition that says whether another API's object answers at its hostnames.
+pub const PUBLISHED: &str = "cloudflare.unmango.dev/Published";
 
 /// The CloudflareTunnel, in edgepod's namespace, that is used unless another is asked for.
 pub const DEFAULT_TUNNEL: &str = "default";
@@ -16,6 +19,7 @@ pub const TENANT_ROLE: &str = "edgepod-tenant";
 pub const TUNNEL_FINALIZER: &str = "cloudflaretunnel.cloudflare.unmango.dev/finalizer";
 pub const CLOUDFLARED_FINALIZER: &str = "cloudflared.unmango.dev/finalizer";
 pub const DNS_RECORD_FINALIZER: &str = "dnsrecord.cloudflare.unmango.dev/finalizer";
+pub const BALANCER_FINALIZER: &str = "cloudflareloadbalancer.cloudflare.unmango.dev/finalizer";
 
 pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
 pub const COMPONENT: &str = "app.kubernetes.io/component";
@@ -37,6 +41,10 @@ pub const PREFIX: &str = "cloudflare.unmango.dev/";
 pub const DNS: &str = "cloudflare.unmango.dev/dns";
 /// Lets edgepod replace a record, or an adopted tunnel's rules, that it did not write.
 pub const TAKEOVER: &str = "cloudflare.unmango.dev/takeover";
+/// `"true"`, or this cluster's weight: the short form of a CloudflareLoadBalancer.
+pub const LOAD_BALANCER: &str = "cloudflare.unmango.dev/load-balancer";
+/// On a CloudflareTunnel: other namespaces' Services may use it.
+pub const SHARED: &str = "cloudflare.unmango.dev/shared";
 /// On the EdgePod: lets one held set of deletions go ahead.
 pub const APPROVE_DELETIONS: &str = "cloudflare.unmango.dev/approve-deletions";
 /// On the EdgePod, set by `edgepod uninstall`: the controller serves and changes nothing.
@@ -45,3 +53,5 @@ pub const UNINSTALLED: &str = "cloudflare.unmango.dev/uninstalled";
 pub const SERVED_BY: &str = "cloudflare.unmango.dev/served-by";
 /// Written by edgepod: a digest of what it last applied.
 pub const DIGEST: &str = "cloudflare.unmango.dev/digest";
+/// On another controller's IngressClass: where the Service is that may follow it in every namespace.
+pub const CONTROLLER_NAMESPACE: &str = "cloudflare.unmango.dev/controller-namespace";

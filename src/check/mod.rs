@@ -120,7 +120,7 @@ impl Outcome {
         let (mut has_changed, mut handoff) = (false, Handoff::default());
         for (key, plan) in &translation.tunnels {
             let id = plan.object.spec.tunnel_id.clone().unwrap_or_else(|| format!("{}-{}", key.namespace, key.name));
-            let status = json!({"id": id, "writtenRules": [""], "onlyGeneratedRules": true});
+            let status = json!({"id": id, "writtenRules": [""], "onlyGeneratedRules": true, "connections": 1});
             has_changed |= self.patch(&("CloudflareTunnel".into(), key.clone()), &json!({"status": status}));
             self.patch(
                 &("Secret".into(), settings.own(&token_secret_name(&id))),

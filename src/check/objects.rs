@@ -33,6 +33,8 @@ pub fn insert(snapshot: &mut Snapshot, object: &Value) -> Option<Result<(), Stri
         |it, object| put(&mut it.tunnels, object),
         |it, object| put(&mut it.cloudflareds, object),
         |it, object| put(&mut it.dns_records, object),
+        |it, object| put(&mut it.tunnel_bindings, object),
+        |it, object| put(&mut it.load_balancers, object),
         |it, object| put(&mut it.installs, object),
     ];
     stores.into_iter().find_map(|store| store(snapshot, object))
@@ -65,13 +67,14 @@ where
         // Kubernetes' own kinds grow faster than we follow them.
         let is_whole =
             K::group(&()).contains("gateway") || K::group(&()) == crate::api::names::GROUP || K::kind(&()) == "Ingress";
-        let lost = is_whole.then(|| lost_field(&object["spec"], &json!(typed)["spec"])).flatten();
+        let written = json!({"spec": object["spec"], "subjects": object["subjects"], "tunnelRef": object["tunnelRef"]});
+        let lost = is_whole.then(|| lost_field(&written, &json!(typed))).flatten();
         if typed.meta().name.is_none() {
             return Err("metadata.name is missing".into());
         }
         Arc::make_mut(store).insert(typed.meta().key(), Arc::new(typed));
         lost.map_or(Ok(()), |path| {
-            Err(format!("spec{path} is not a known field; check its spelling and its indentation"))
+            Err(format!("{} is not a known field; check its spelling and its indentation", &path[1..]))
         })
     };
     Some(read())

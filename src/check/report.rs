@@ -3,9 +3,9 @@
 use super::{Id, Outcome, models};
 use crate::api::condition::PENDING;
 use crate::envoy::{Config, SYSTEM_CA_BUNDLE, json};
-use crate::model::dns::Intent;
+use crate::model::dns::{Intent, tunnel_target};
 use crate::model::{Fault, Kind, Source};
-use crate::translate::tunnel::RulesPlan;
+use crate::translate::{balancer::BalancerIntent, tunnel::RulesPlan};
 use serde::Serialize;
 use serde_json::Value;
 use std::collections::{BTreeMap, BTreeSet};
@@ -73,6 +73,17 @@ impl Outcome {
                 proxied: value.proxied,
             })
         });
+        let balancers = self.translation.balancers.values().filter_map(|plan| {
+            let BalancerIntent::Join(member) = &plan.intent else { return None };
+            let origins: Vec<_> = member.origins.iter().map(|origin| tunnel_target(&origin.tunnel_id)).collect();
+            Some(Record {
+                name: member.host.to_string(),
+                r#type: "LoadBalancer".into(),
+                content: origins.join(" "),
+                proxied: true,
+            })
+        });
+        let records = records.chain(balancers);
         let envoy = |(name, mut model): (String, crate::model::Model)| {
             let rejected = &self.snapshot.verdicts.rejected;
             model
@@ -100,6 +111,11 @@ impl Outcome {
             Intent::Hold(fault) => Some((want.key.of(Kind::DnsRecord), fault)),
             _ => None,
         });
+        let balancers = translation.balancers.iter().filter_map(|(key, plan)| match &plan.intent {
+            BalancerIntent::Hold(fault) => Some((key.of(Kind::CloudflareLoadBalancer), fault)),
+            _ => None,
+        });
+        let records = records.chain(balancers);
         let faults =
             translation.faults.iter().map(|(source, fault)| (source.clone(), fault)).chain(tunnels).chain(records);
         let id = |Source { kind, key }| (kind.name().to_owned(), key);
@@ -113,7 +129,8 @@ impl Outcome {
         let objects = self.objects.iter().filter_map(|(id, (file, object))| {
             let refusals = refusals.remove(id).unwrap_or_default().into_iter().cloned();
             let refusals: Vec<_> = refusals.map(|Fault { reason, message }| Refusal { reason, message }).collect();
-            let is_reported_on = serde_json::from_value::<Kind>(id.0.as_str().into()).is_ok();
+            let kind = serde_json::from_value::<Kind>(id.0.as_str().into());
+            let is_reported_on = kind.is_ok_and(|kind| kind != Kind::Service || !object["status"].is_null());
             ((file.is_some() && is_reported_on) || !refusals.is_empty()).then(|| Object {
                 file: file.clone().or_else(|| self.file_of_owner(object)),
                 kind: id.0.clone(),
@@ -142,7 +159,7 @@ impl Object {
         let reasons: BTreeSet<_> = self.refusals.iter().map(|refusal| refusal.reason.as_str()).collect();
         match self.kind.as_str() {
             _ if !reasons.is_empty() => format!("Refused: {}", Vec::from_iter(reasons).join(", ")),
-            "DnsRecord" | "Cloudflared" => "Accepted".into(),
+            "DnsRecord" | "Cloudflared" | "CloudflareLoadBalancer" => "Accepted".into(),
             _ if self.status.is_null() => "Ignored: nothing here ties it to a class of edgepod's".into(),
             _ => "Accepted".into(),
         }

@@ -63,6 +63,15 @@ pub struct Translation {
     /// Its CloudflareGatewayConfig
     #[arg(long, env = "EDGEPOD_GATEWAY_CLASS_PARAMETERS", value_name = "[NAMESPACE/]NAME")]
     gateway_class_parameters: Option<String>,
+    /// Also be the load balancer of Services that name no loadBalancerClass. That puts them on the internet
+    #[arg(long, env = "EDGEPOD_CLAIM_CLASSLESS_SERVICES")]
+    claim_classless_services: bool,
+    /// A Service with no hostname is published as NAME-NAMESPACE.DOMAIN
+    #[arg(long, env = "EDGEPOD_SERVICE_DOMAIN", value_name = "DOMAIN", value_parser = domain)]
+    service_domain: Option<String>,
+    /// Give the hostnames of LoadBalancer Services a Cloudflare load balancer, unless they say otherwise
+    #[arg(long, env = "EDGEPOD_BALANCE_SERVICES")]
+    balance_services: bool,
     #[command(flatten)]
     pub state: StateDir,
 }
@@ -112,6 +121,9 @@ impl Translation {
             origin_ports: self.origin_ports.clone(),
             origin_sockets: self.origin_sockets.then(|| self.state.path()),
             tunnel_per_ingress: self.tunnel_per_ingress,
+            claim_classless: self.claim_classless_services,
+            service_domain: self.service_domain.clone(),
+            balance_services: self.balance_services,
             gateway_class: self.gateway_class_enabled.then(|| (self.gateway_class_name.clone(), parameters)),
         }
     }
@@ -173,6 +185,13 @@ fn cluster_name(text: &str) -> Result<String, &'static str> {
     let valid =
         (1..=32).contains(&text.len()) && text.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'));
     valid.then(|| text.into()).ok_or("write 1 to 32 lower-case letters, digits and hyphens")
+}
+
+fn domain(text: &str) -> Result<String, &'static str> {
+    crate::model::hostname::normalise(text)
+        .ok()
+        .filter(|name| !name.starts_with('*'))
+        .ok_or("write a domain such as example.com")
 }
 
 fn port_range(text: &str) -> Result<RangeInclusive<u16>, &'static str> {

@@ -3,10 +3,10 @@
 use super::{options, options::Output, survey::Survey};
 use crate::api::{condition::PENDING, names::APPROVE_DELETIONS};
 use crate::cloudflare::dns::{Inputs, Outcome, Syncer};
-use crate::cloudflare::{Action, Change, NoJournal, tunnel::Run};
+use crate::cloudflare::{Action, Change, NoJournal, balancer, tunnel::Run};
 use crate::model::dns::Intent;
-use crate::model::{Fault, Kind, Source};
-use crate::translate::{Metadata, write::Verb};
+use crate::model::{Fault, Kind, Source, hostname::Host};
+use crate::translate::{Metadata, balancer::BalancerIntent, write::Verb};
 use serde::Serialize;
 use std::io::Write;
 
@@ -43,6 +43,7 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
     let mut plan = Plan::default();
     plan.tunnels(&survey).await?;
     plan.records(&survey).await?;
+    plan.balancers(&survey).await?;
     let mut out = std::io::stdout();
     match arguments.output {
         Output::Json => writeln!(out, "{}", serde_json::to_string_pretty(&plan)?)?,
@@ -137,6 +138,34 @@ impl Plan {
                 }
                 Some(Outcome::Blocked(fault)) => self.block(&want.key.of(Kind::DnsRecord), fault.clone()),
                 _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    async fn balancers(&mut self, survey: &Survey) -> anyhow::Result<()> {
+        for (key, plan) in &survey.view.translation.balancers {
+            let (source, mut memory) =
+                (key.of(Kind::CloudflareLoadBalancer), plan.object.status.clone().unwrap_or_default().memory);
+            let (client, owner, changes) = (&survey.cloudflare, &survey.view.owner, &mut self.changes);
+            let mut run = balancer::Run { client, owner, memory: &mut memory, journal: &NoJournal, changes };
+            let outcome = match (&plan.intent, Host::parse(Some(&plan.object.spec.hostname))) {
+                (BalancerIntent::Leave { .. }, Ok(host)) => run.leave(&host, false).await.map(|()| None),
+                (BalancerIntent::Hold(_), Ok(host)) if is_doomed(survey, &source) => {
+                    run.leave(&host, false).await.map(|()| None)
+                }
+                (BalancerIntent::Join(member), _) => {
+                    run.join(member, &survey.reach.zones).await.map(|it| it.disagreement)
+                }
+                (BalancerIntent::Hold(fault), _) => Ok(Some(fault.clone())),
+                _ => Ok(None),
+            };
+            match outcome {
+                Err(error) if error.is_transient() => return Err(error.into()),
+                outcome => outcome
+                    .unwrap_or_else(|error| Some(error.fault()))
+                    .into_iter()
+                    .for_each(|it| self.block(&source, it)),
             }
         }
         Ok(())

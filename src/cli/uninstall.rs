@@ -4,10 +4,10 @@ use super::options;
 use super::survey::{self, Survey};
 use crate::api::condition::PENDING;
 use crate::api::names::{TENANT_ROLE, TUNNEL_ID_LABEL, UNINSTALLED};
-use crate::cloudflare::{Change, Client, Error, NoJournal, dns::Syncer, tunnel::Run};
+use crate::cloudflare::{Change, Client, Error, NoJournal, balancer, dns::Syncer, tunnel::Run};
 use crate::cluster::write::{self, Handle};
 use crate::controller::remove_workloads;
-use crate::model::{Key, Kind};
+use crate::model::{Key, Kind, hostname::Host};
 use crate::translate::write::{Write, finalizer_of};
 use crate::translate::{Metadata, cloudflared::Runs};
 use anyhow::{Context, bail};
@@ -132,6 +132,20 @@ async fn remove_at_cloudflare(survey: &Survey, client: &Client) -> Result<Vec<Ch
     let tracked = survey.tracked_zones();
     let zones: std::collections::BTreeSet<_> = survey.reach.zones.iter().map(|zone| &zone.id).chain(&tracked).collect();
     let mut changes = Vec::new();
+    for object in snapshot
+        .load_balancers
+        .values()
+        .filter(|it| !it.metadata.controller(Kind::CloudflareTunnel).is_some_and(retained))
+    {
+        let (Ok(host), mut memory) =
+            (Host::parse(Some(&object.spec.hostname)), object.status.clone().unwrap_or_default().memory)
+        else {
+            continue;
+        };
+        balancer::Run { client, owner, memory: &mut memory, journal: &NoJournal, changes: &mut changes }
+            .leave(&host, false)
+            .await?;
+    }
     for zone in zones {
         match Syncer::purge(owner, client, zone, &kept).await {
             Err(error) if error.is_not_found() || (error.is_forbidden() && !tracked.contains(zone)) => {}
@@ -153,6 +167,7 @@ async fn release_objects(survey: &Survey) -> anyhow::Result<()> {
         snapshot.tunnels.keys().map(|key| key.of(Kind::CloudflareTunnel)).collect::<Vec<_>>(),
         snapshot.cloudflareds.keys().map(|key| key.of(Kind::Cloudflared)).collect(),
         snapshot.dns_records.keys().map(|key| key.of(Kind::DnsRecord)).collect(),
+        snapshot.load_balancers.keys().map(|key| key.of(Kind::CloudflareLoadBalancer)).collect(),
     ];
     let release = |source| Write::finalizer(source, snapshot.metadata(source)?, finalizer_of(source.kind)?, false);
     let writes: Vec<_> = kinds.iter().flatten().filter_map(release).collect();

@@ -11,6 +11,8 @@ use serde_json::Value;
 const TUNNEL: &str = "Account / Cloudflare Tunnel / Edit";
 const NETWORKS: &str = "Account / Cloudflare One Networks / Edit";
 const DNS: &str = "Zone / DNS / Edit, for this zone";
+const POOLS: &str = "Account / Load Balancing: Monitors and Pools / Edit";
+const BALANCERS: &str = "Zone / Load Balancers / Edit, for this zone";
 const ZONE: &str = "Zone / Zone / Read";
 
 pub struct Call<E> {
@@ -78,6 +80,10 @@ pub fn list_zones() -> Call<ListZones> {
 
 pub fn list_records(zone: &str) -> Call<Endpoint> {
     Call::new("list DNS records", DNS, Method::GET, &["zones", zone, "dns_records"])
+}
+
+pub fn records_named(zone: &str, name: &str) -> Call<Endpoint> {
+    list_records(zone).query(&[("name.exact", name)])
 }
 
 pub fn change_records(zone: &str, batch: Value) -> Call<Endpoint> {
@@ -163,5 +169,70 @@ impl<'a> TunnelCalls<'a> {
 
     pub fn delete_route(self, route: &str) -> Call<Endpoint> {
         self.on_routes("delete a private network route", Method::DELETE, &[route])
+    }
+}
+
+#[derive(Clone, Copy)]
+pub enum Collection {
+    Monitors,
+    Pools,
+    Balancers,
+}
+
+impl Collection {
+    pub fn noun(self) -> &'static str {
+        match self {
+            Self::Monitors => "monitor",
+            Self::Pools => "pool",
+            Self::Balancers => "load balancer",
+        }
+    }
+}
+
+/// The calls on one zone's load balancers, and on its account's pools and monitors.
+#[derive(Clone, Copy)]
+pub struct BalancerCalls<'a> {
+    pub account: &'a str,
+    pub zone: &'a str,
+}
+
+impl BalancerCalls<'_> {
+    fn on(self, of: Collection, method: Method, rest: &[&str]) -> Call<Endpoint> {
+        let ([read, change], permission, root): (_, _, &[&str]) = match of {
+            Collection::Monitors => (
+                ["list monitors", "change a monitor"],
+                POOLS,
+                &["accounts", self.account, "load_balancers", "monitors"],
+            ),
+            Collection::Pools => {
+                (["read pools", "change a pool"], POOLS, &["accounts", self.account, "load_balancers", "pools"])
+            }
+            Collection::Balancers => (
+                ["list load balancers", "change the load balancer"],
+                BALANCERS,
+                &["zones", self.zone, "load_balancers"],
+            ),
+        };
+        Call::new(if method == Method::GET { read } else { change }, permission, method, &[root, rest].concat())
+    }
+
+    pub fn list(self, of: Collection) -> Call<Endpoint> {
+        self.on(of, Method::GET, &[])
+    }
+
+    pub fn create(self, of: Collection, object: Value) -> Call<Endpoint> {
+        self.on(of, Method::POST, &[]).body(object)
+    }
+
+    pub fn patch(self, of: Collection, id: &str, fields: Value) -> Call<Endpoint> {
+        self.on(of, Method::PATCH, &[id]).body(fields)
+    }
+
+    pub fn delete(self, of: Collection, id: &str) -> Call<Endpoint> {
+        self.on(of, Method::DELETE, &[id])
+    }
+
+    pub fn pool_health(self, pool: &str) -> Call<Endpoint> {
+        self.on(Collection::Pools, Method::GET, &[pool, "health"])
     }
 }

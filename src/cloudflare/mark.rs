@@ -1,10 +1,12 @@
 //! Owner marks, format 1. Later releases must go on reading them; `docs/dns.md` describes the format.
 
-use crate::model::{Key, Secret, digest, dns::RecordValue};
+use crate::model::{Key, Secret, digest, dns::RecordValue, hostname::Host};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use ring::rand::{SecureRandom, SystemRandom};
 
 const PREFIX: &str = "edgepod:1:";
+/// In the description of a load balancer that some install made. It belongs to all that are in it.
+pub const BALANCER_MARK: &str = "edgepod:1:shared:";
 /// The Free plan's limit on a comment.
 const MAX_COMMENT: usize = 100;
 const RANDOM_BYTES: usize = 32;
@@ -27,6 +29,22 @@ pub struct RecordMark {
     value: String,
 }
 
+/// `edgepod:1:OWNER:HOST:SETTINGS` in the description of a pool or a monitor.
+#[derive(Clone, Debug)]
+pub struct PoolMark {
+    pub owner: String,
+    /// Stands for the shared settings that the cluster asks for. A monitor has none.
+    pub settings: String,
+}
+
+impl PoolMark {
+    /// `None` unless it was made for this hostname.
+    pub fn parse(description: &str, host: &Host) -> Option<Self> {
+        let [owner, of, settings] = fields(description)?[..] else { return None };
+        (of == digest(&[host.as_str()], 12)).then(|| Self { owner: owner.into(), settings: settings.into() })
+    }
+}
+
 impl Owner {
     pub fn new(cluster_name: Option<&str>, kube_system_uid: &str) -> Self {
         let derived = digest(&[kube_system_uid], 10);
@@ -39,6 +57,10 @@ impl Owner {
 
     pub fn record_comment(&self, object: &Key, name: &str, value: &RecordValue, comment: &str) -> String {
         with_comment(format!("{PREFIX}{}:{}:{}", self.id, object_digest(object), value_digest(name, value)), comment)
+    }
+
+    pub fn pool_description(&self, host: &Host, settings: &str) -> String {
+        with_comment(format!("{PREFIX}{}:{}:{settings}", self.id, digest(&[host.as_str()], 12)), host.as_str())
     }
 
     pub fn route_comment(&self, comment: &str) -> String {
@@ -120,6 +142,8 @@ mod tests {
             "edgepod:1:home:062827190f9c:f112f220 hi"
         );
         assert_eq!(owner.route_comment(""), "edgepod:1:home");
+        let host = Host::parse(Some("a.example.com")).unwrap();
+        assert_eq!(owner.pool_description(&host, "x"), "edgepod:1:home:7653e4959f8e:x a.example.com");
         assert_eq!(Owner::new(None, "uid").id, "17b788a70e");
         assert!(owner.made_tunnel(&object, &[&[7; 32][..], b"872e76477d88ea32"].concat()));
     }

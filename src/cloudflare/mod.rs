@@ -1,6 +1,7 @@
 //! Cloudflare: the API client, and read-plan-apply for what edgepod owns there.
 
 pub mod account;
+pub mod balancer;
 mod client;
 pub mod dns;
 mod endpoints;
@@ -20,7 +21,7 @@ use std::fmt;
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Change {
     pub action: Action,
-    /// `tunnel`, `rules`, `route` or `record`.
+    /// `tunnel`, `rules`, `route`, `record`, `monitor`, `pool` or `load balancer`.
     pub kind: &'static str,
     pub name: String,
     pub detail: String,
@@ -49,6 +50,21 @@ impl fmt::Display for Change {
 /// Stores what a later run must know, before the call that depends on it is made.
 pub trait Journal<T: ?Sized> {
     fn store(&self, value: &T) -> impl Future<Output = Result<(), Error>>;
+}
+
+/// Stores the edited `memory`, unless the edit changes nothing.
+async fn remember<T: Clone + PartialEq>(
+    journal: &impl Journal<T>,
+    memory: &mut T,
+    edit: impl FnOnce(&mut T),
+) -> Result<(), Error> {
+    let mut edited = memory.clone();
+    edit(&mut edited);
+    if edited != *memory {
+        journal.store(&edited).await?;
+        *memory = edited;
+    }
+    Ok(())
 }
 
 /// For runs that change nothing, or that leave nothing to come back to.

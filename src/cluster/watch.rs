@@ -99,6 +99,8 @@ impl Cache {
             self.everywhere(&every, |snapshot| &mut snapshot.tunnels),
             self.everywhere(&every, |snapshot| &mut snapshot.cloudflareds),
             self.everywhere(&every, |snapshot| &mut snapshot.dns_records),
+            self.everywhere(&every, |snapshot| &mut snapshot.tunnel_bindings),
+            self.everywhere(&every, |snapshot| &mut snapshot.load_balancers),
             self.everywhere(&ours, |snapshot| &mut snapshot.deployments),
             self.everywhere(&ours, |snapshot| &mut snapshot.daemon_sets),
             self.everywhere(&ours, |snapshot| &mut snapshot.role_bindings),
@@ -144,7 +146,7 @@ impl Cache {
                         snapshot.unreadable.retain(|_, uid| *uid != object.meta().uid);
                         Arc::make_mut(field(snapshot)).remove(&object.meta().key())
                     }),
-                    Err(error) if K::group(&()) == gateway::GROUP && code(&error) == Some(404) => {
+                    Err(error) if is_optional::<K>() && code(&error) == Some(404) => {
                         misses += 1;
                         self.missing(field, misses, &mut log).await;
                         sleep(CRD_POLL).await;
@@ -248,4 +250,9 @@ fn complain<K: Watched>(error: &watcher::Error, log: &mut OnChange) {
         // An outage is reported once, by whoever holds the connection.
         _ => tracing::debug!("the watch of {kind} broke: {why}"),
     }
+}
+
+/// The Gateway API need not be installed, and an upgrade may come before the CRDs that it adds.
+fn is_optional<K: Watched>() -> bool {
+    K::group(&()) == gateway::GROUP || matches!(&*K::kind(&()), "TunnelBinding" | "CloudflareLoadBalancer")
 }

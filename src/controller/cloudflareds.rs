@@ -162,8 +162,7 @@ async fn reconcile(
         }
         Runs::TunnelId { id, account } => {
             let reach = access.reach.clone()?;
-            let account =
-                account.clone().or(context.settings.account_id.clone()).map_or_else(|| reach.account_for(&[]), Ok)?;
+            let account = context.settings.account(account, &reach, &[])?;
             Inputs {
                 token: Some(
                     tunnel::token(&context.cloudflare.client, &account, id).await.map_err(|error| error.fault())?,

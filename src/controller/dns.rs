@@ -1,6 +1,6 @@
 //! Reconciles the DnsRecords with Cloudflare, and reports on the install as a whole.
 
-use super::{Context, View, access::Access};
+use super::{Context, View, WRITE_RETRY, access::Access, journal::StatusJournal};
 use crate::api::condition::{self, Condition, READY, succeed};
 use crate::api::dns_record::{DnsRecord, DnsRecordStatus};
 use crate::api::edge_pod::{DELETIONS_HELD, EdgePod, EdgePodStatus};
@@ -8,7 +8,7 @@ use crate::api::names::{APPROVE_DELETIONS, DNS_RECORD_FINALIZER, UNINSTALLED};
 use crate::backoff::Backoff;
 use crate::cloudflare::dns::{Inputs, Outcome, Report, Syncer};
 use crate::cloudflare::{Error, Journal};
-use crate::cluster::{describe, write};
+use crate::cluster::write;
 use crate::model::{Fault, Key, Kind, fingerprint};
 use crate::translate::{Metadata, write::Write};
 use serde_json::json;
@@ -20,7 +20,6 @@ use tokio::time::{Instant, sleep_until};
 const SPACING_PER_CHANGE: Duration = Duration::from_millis(50);
 const LONGEST_SPACING: Duration = Duration::from_secs(10);
 const RECENT: Duration = Duration::from_secs(20);
-const WRITE_RETRY: Duration = Duration::from_secs(2);
 
 struct ZoneJournal<'a> {
     kube: &'a kube::Client,
@@ -30,10 +29,8 @@ struct ZoneJournal<'a> {
 impl Journal<BTreeSet<String>> for ZoneJournal<'_> {
     async fn store(&self, zones: &BTreeSet<String>) -> Result<(), Error> {
         let metadata = &self.install.metadata;
-        let write = Write::status_fields(&metadata.key().of(Kind::EdgePod), metadata, json!({"zones": zones}));
-        write::perform(self.kube, &write)
-            .await
-            .map_err(|error| Error::Unavailable(format!("cannot write the EdgePod's status: {}", describe(&error))))
+        let journal = StatusJournal { kube: self.kube, source: &metadata.key().of(Kind::EdgePod), metadata };
+        journal.store(&json!({"zones": zones})).await
     }
 }
 
@@ -60,6 +57,7 @@ pub(super) async fn run(mut context: Context<'_>) {
     let (settings, key) = (context.settings, context.settings.install());
     let (mut syncer, mut report, mut pacing) = (None, Report::default(), Pacing::default());
     let (mut reported_for, mut epoch, mut due, mut backoff) = (None, 0, Instant::now(), Backoff::for_calls());
+    let (mut rereads, mut must_reread) = (context.reread_dns.subscribe(), false);
     loop {
         let (view, access) = context.current();
         let Some(install) = view.snapshot.installs.get(&key) else {
@@ -73,8 +71,8 @@ pub(super) async fn run(mut context: Context<'_>) {
         let (wants, approval) = (&view.translation.records, install.metadata.annotation(APPROVE_DELETIONS));
         let inputs = Some(fingerprint(&(wants, approval, &access)));
         let mut next_pass = Instant::now();
-        if std::mem::replace(&mut reported_for, inputs) != inputs || due <= Instant::now() {
-            if std::mem::replace(&mut epoch, access.epoch) != access.epoch {
+        if std::mem::replace(&mut reported_for, inputs) != inputs || due <= Instant::now() || must_reread {
+            if (std::mem::replace(&mut epoch, access.epoch) != access.epoch) | must_reread {
                 syncer.forget();
             }
             let without_zone = count_without_zone(&report);
@@ -110,7 +108,11 @@ pub(super) async fn run(mut context: Context<'_>) {
         let failed = !write::perform_all(context.kube, &writes).await.is_empty();
         drop(view);
         sleep_until(next_pass).await;
-        context.changed_or(Some(if failed { due.min(Instant::now() + WRITE_RETRY) } else { due })).await;
+        let due = if failed { due.min(Instant::now() + WRITE_RETRY) } else { due };
+        must_reread = tokio::select! {
+            () = context.changed_or(Some(due)) => false,
+            _ = rereads.changed() => true,
+        };
     }
 }
 

@@ -3,11 +3,13 @@
 //! Everything here runs in one task, so state is shared without locks.
 
 pub mod access;
+mod balancers;
 mod certificates;
 mod cloudflareds;
 mod dns;
 mod events;
 mod handoff;
+mod journal;
 mod lookups;
 mod offer;
 mod tenancy;
@@ -20,7 +22,7 @@ pub use cloudflareds::remove_workloads;
 
 use crate::api::edge_pod::{Handoff, Phase, Policy};
 use crate::api::names;
-use crate::cloudflare::{self, mark::Owner};
+use crate::cloudflare::{self, account::Reach, mark::Owner};
 use crate::cluster::connect::{Connection, Locator};
 use crate::cluster::lease::Elector;
 use crate::cluster::watch::Cache;
@@ -41,6 +43,8 @@ use tokio_util::sync::CancellationToken;
 
 /// How often in a row a model is put off for new names and certificates. A stream of them must not hold up the rest.
 const MAX_WAITS: usize = 2;
+/// After a write to the API server has failed.
+const WRITE_RETRY: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -127,6 +131,8 @@ struct Context<'a> {
     plane: &'a DataPlane,
     hub: &'a Hub,
     refused_services: &'a watch::Sender<BTreeMap<Key, String>>,
+    /// Has the DNS reconciler read Cloudflare again before its time.
+    reread_dns: watch::Sender<()>,
     views: watch::Receiver<Arc<View>>,
     accesses: watch::Receiver<Access>,
 }
@@ -158,6 +164,12 @@ impl Settings {
         let (whole, handoff) =
             (Arc::new(std::mem::take(&mut translation.model)), snapshot.handoff(&settings.namespace));
         Some(View { snapshot, translation, whole, handoff, owner })
+    }
+
+    /// The object's, or else the setting's, or else the token's.
+    fn account(&self, own: &Option<String>, reach: &Reach, hostnames: &[String]) -> Result<String, Fault> {
+        let given = own.clone().filter(|id| !id.is_empty()).or(self.account_id.clone());
+        given.map_or_else(|| reach.account_for(hostnames), Ok)
     }
 
     pub fn install(&self) -> Key {
@@ -230,6 +242,7 @@ impl Controller<'_> {
                 plane: self.plane,
                 hub: &self.hub,
                 refused_services: &extras.refused_services,
+                reread_dns: watch::Sender::default(),
                 views: views.subscribe(),
                 accesses,
             };
@@ -353,6 +366,7 @@ async fn reconcile(mut context: Context<'_>) {
                 events::run(each.clone()),
                 tenancy::run(each.clone()),
                 tunnels::run(each.clone()),
+                balancers::run(each.clone()),
                 cloudflareds::run(each.clone()),
                 handoff::run(each.clone()),
                 dns::run(each),

@@ -1,12 +1,12 @@
 //! Reconciles each CloudflareTunnel with Cloudflare.
 
-use super::{Context, Settings, View, access::Access, tunnel_status};
+use super::{Context, Settings, View, WRITE_RETRY, access::Access, journal::StatusJournal, tunnel_status};
 use crate::api::condition::PENDING;
 use crate::api::names::{MANAGED_BY, MANAGER, TUNNEL_FINALIZER, TUNNEL_ID_LABEL};
 use crate::api::tunnel::{CloudflareTunnel, ConfigSource, TunnelMemory, TunnelSeen};
 use crate::backoff::Backoff;
 use crate::cloudflare::tunnel::{Run, Wanted};
-use crate::cloudflare::{Change, Error, Journal, account::Reach};
+use crate::cloudflare::{Change, Error, account::Reach};
 use crate::cluster::write::{self, Handle};
 use crate::cluster::{describe, values};
 use crate::handoff::proxy_name;
@@ -20,7 +20,6 @@ use tokio::time::Instant;
 
 /// With many tunnels the resync stretches, so that it alone cannot use up the rate limit.
 const RESYNC_PER_TUNNEL: Duration = Duration::from_secs(5);
-const WRITE_RETRY: Duration = Duration::from_secs(2);
 
 /// What is known of one tunnel. It is newer than the cache, and so is believed over it.
 pub(super) struct State {
@@ -37,31 +36,14 @@ pub(super) struct State {
     backoff: Backoff,
 }
 
-pub struct StatusJournal<'a> {
-    pub kube: &'a kube::Client,
-    pub tunnel: &'a CloudflareTunnel,
-}
-
-impl Journal<TunnelMemory> for StatusJournal<'_> {
-    async fn store(&self, memory: &TunnelMemory) -> Result<(), Error> {
-        let metadata = &self.tunnel.metadata;
-        let write = Write::status_fields(&metadata.key().of(Kind::CloudflareTunnel), metadata, json!(memory));
-        write::perform(self.kube, &write)
-            .await
-            .map_err(|error| Error::Unavailable(format!("cannot write the tunnel's status: {}", describe(&error))))
-    }
-}
-
 /// All that is wanted but the secret, which takes a call to read.
 pub fn wanted(settings: &Settings, plan: &TunnelPlan, reach: &Reach) -> Wanted {
     let spec = &plan.object.spec;
-    let given = |text: &Option<String>| text.clone().filter(|text| !text.is_empty());
+
     Wanted {
         key: plan.object.metadata.key(),
-        name: given(&spec.name),
-        account: given(&spec.account_id)
-            .or(given(&settings.account_id))
-            .map_or_else(|| reach.account_for(&plan.hostnames), Ok),
+        name: spec.name.clone().filter(|name| !name.is_empty()),
+        account: settings.account(&spec.account_id, reach, &plan.hostnames),
         adopt: spec.tunnel_id.clone(),
         remote: spec.config_source == Some(ConfigSource::Cloudflare),
         secret: None,
@@ -268,7 +250,8 @@ impl Tunnel<'_> {
         work: impl AsyncFnOnce(&mut Run<StatusJournal>) -> Result<T, Error>,
     ) -> (Result<T, Error>, Vec<Change>) {
         let (client, mut changes) = (&self.context.cloudflare.client, Vec::new());
-        let journal = StatusJournal { kube: self.context.kube, tunnel: &self.plan.object };
+        let source = &self.key.of(Kind::CloudflareTunnel);
+        let journal = StatusJournal { kube: self.context.kube, source, metadata: &self.plan.object.metadata };
         let outcome = work(&mut Run {
             client,
             owner: &self.view.owner,

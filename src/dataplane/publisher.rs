@@ -70,7 +70,10 @@ pub async fn run(plane: &DataPlane, server: &xds::Server, connectors: &watch::Se
 }
 
 fn is_listener(source: &Source) -> bool {
-    matches!(source.kind, Kind::CloudflareTunnel | Kind::Gateway | Kind::ListenerSet)
+    matches!(
+        source.kind,
+        Kind::CloudflareTunnel | Kind::Gateway | Kind::ListenerSet | Kind::Service | Kind::TunnelBinding
+    )
 }
 
 impl Publisher<'_> {

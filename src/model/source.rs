@@ -46,6 +46,9 @@ pub enum Kind {
     UDPRoute,
     ListenerSet,
     BackendTLSPolicy,
+    Service,
+    TunnelBinding,
+    CloudflareLoadBalancer,
 }
 
 impl Kind {
@@ -60,7 +63,11 @@ impl Kind {
             Self::Cloudflared => "Cloudflared",
             Self::DnsRecord => "DnsRecord",
             Self::EdgePod => "EdgePod",
+            Self::Service => "Service",
+            Self::TunnelBinding => "TunnelBinding",
+            Self::CloudflareLoadBalancer => "CloudflareLoadBalancer",
             Self::GRPCRoute => "GRPCRoute",
+
             Self::TLSRoute => "TLSRoute",
             Self::TCPRoute => "TCPRoute",
             Self::UDPRoute => "UDPRoute",
@@ -71,11 +78,14 @@ impl Kind {
 
     pub fn api_version(self) -> &'static str {
         match self {
+            Self::Service => "v1",
             Self::Ingress => "networking.k8s.io/v1",
             Self::CloudflareGatewayConfig
             | Self::CloudflareTunnel
             | Self::Cloudflared
             | Self::DnsRecord
+            | Self::TunnelBinding
+            | Self::CloudflareLoadBalancer
             | Self::EdgePod => "cloudflare.unmango.dev/v1alpha1",
             _ => "gateway.networking.k8s.io/v1",
         }

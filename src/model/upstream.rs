@@ -13,6 +13,17 @@ pub struct ServicePort {
     pub udp: bool,
 }
 
+impl ServicePort {
+    /// A host that is no Service, as an object in `namespace` names it.
+    pub fn external(namespace: &str, host: &str, port: u16) -> Self {
+        Self { service: Key::new(namespace, &format!("@{host}")), port, udp: false }
+    }
+
+    pub fn external_host(&self) -> Option<&str> {
+        self.service.name.strip_prefix('@')
+    }
+}
+
 impl From<ServicePort> for String {
     fn from(target: ServicePort) -> Self {
         format!("{}:{}{}", target.service, target.port, if target.udp { "/udp" } else { "" })
@@ -25,7 +36,7 @@ impl TryFrom<String> for ServicePort {
     fn try_from(text: String) -> Result<Self, Self::Error> {
         let parse = || {
             let (namespace, rest) = text.split_once('/')?;
-            let (name, port) = rest.split_once(':')?;
+            let (name, port) = rest.rsplit_once(':')?;
             let (port, udp) = port.strip_suffix("/udp").map_or((port, false), |port| (port, true));
             Some(Self { service: Key::new(namespace, name), port: port.parse().ok()?, udp })
         };

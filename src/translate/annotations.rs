@@ -1,8 +1,8 @@
 //! The annotations that every kind shares, and the check for misspelt ones.
 
 use super::{Metadata, Pass};
-use crate::api::names;
-use crate::model::{Fault, Source, dns::Takeover};
+use crate::api::{load_balancer::FULL_WEIGHT, names};
+use crate::model::{Fault, Kind, Source, dns::Takeover};
 use kube::api::ObjectMeta;
 
 /// Far above any sensible value, and small enough to parse on every pass.
@@ -20,12 +20,43 @@ pub enum Publish {
 pub struct DnsChoice {
     pub publish: Publish,
     pub takeover: Option<Takeover>,
+    pub balance: Balance,
+}
+
+/// Whether a hostname gets a load balancer.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Balance {
+    Unsaid,
+    No,
+    /// The annotation cannot be read: one is neither made nor removed.
+    Undecided,
+    Weight(u8),
+}
+
+impl Balance {
+    pub fn or(self, other: Self) -> Self {
+        if self == Self::Unsaid { other } else { self }
+    }
+
+    fn parse(value: &str) -> Result<Self, Fault> {
+        match (value.trim().parse(), flag(names::LOAD_BALANCER, value)) {
+            (Ok(weight @ ..=FULL_WEIGHT), _) => Ok(Self::Weight(weight)),
+            (_, Ok(wanted)) => Ok(if wanted { Self::Weight(FULL_WEIGHT) } else { Self::No }),
+            _ => {
+                Err(invalid(names::LOAD_BALANCER, "write \"true\", \"false\", or this cluster's weight from 0 to 100"))
+            }
+        }
+    }
 }
 
 impl DnsChoice {
     /// As a parent's choice narrows it.
     pub fn within(&self, parent: &Self) -> Self {
-        Self { publish: self.publish.min(parent.publish), takeover: self.takeover.clone().or(parent.takeover.clone()) }
+        Self {
+            publish: self.publish.min(parent.publish),
+            takeover: self.takeover.clone().or(parent.takeover.clone()),
+            balance: self.balance.or(parent.balance),
+        }
     }
 }
 
@@ -43,12 +74,15 @@ pub fn flag(name: &str, value: &str) -> Result<bool, Fault> {
 
 impl Pass<'_> {
     pub(super) fn dns_choice(&mut self, source: &Source, metadata: &ObjectMeta) -> DnsChoice {
-        self.report_unknown(
-            source,
-            metadata,
-            names::PREFIX,
-            &["dns", "takeover", "approve-deletions", "digest", "served-by"],
-        );
+        let own: &[&str] = match source.kind {
+            Kind::Service => &["hostname", "ingress-class", "protocol", "target", "tunnel"],
+            Kind::CloudflareTunnel => &["shared"],
+            _ => &[],
+        };
+        let known = [&["dns", "takeover", "load-balancer", "approve-deletions", "digest", "served-by"], own].concat();
+        self.report_unknown(source, metadata, names::PREFIX, &known);
+        let balance = metadata.annotation(names::LOAD_BALANCER).map_or(Ok(Balance::Unsaid), Balance::parse);
+        let balance = balance.map_err(|fault| self.fault(source, fault)).unwrap_or(Balance::Undecided);
         let publish = match metadata.annotation(names::DNS).map(|value| flag(names::DNS, value)) {
             None | Some(Ok(true)) => Publish::Yes,
             Some(Ok(false)) => Publish::No,
@@ -65,7 +99,7 @@ impl Pass<'_> {
                 }
                 takeover
             });
-        DnsChoice { publish, takeover }
+        DnsChoice { publish, takeover, balance }
     }
 
     /// Reports annotations under `prefix`, or a near miss of it, whose names are not among `known`.

@@ -69,6 +69,12 @@ impl<'a> Backends<'a> {
         Ok(Upstream { target, transport })
     }
 
+    pub fn external(&mut self, namespace: &str, host: &str, port: u16) -> Result<Upstream, Fault> {
+        let target = ServicePort::external(namespace, host, port);
+        self.follow(&target)?;
+        Ok(Upstream { target, transport: Transport::default() })
+    }
+
     /// The endpoints of every backend in use, and the names that must be looked up for them.
     pub fn finish(mut self) -> (BTreeMap<ServicePort, Vec<SocketAddr>>, BTreeSet<String>) {
         for held in &self.snapshot.verdicts.held {
@@ -88,18 +94,19 @@ impl<'a> Backends<'a> {
 
     fn follow(&mut self, target: &ServicePort) -> Result<(), Fault> {
         if !self.resolved.contains_key(target) {
-            let found = self.addresses(target, 0).and_then(|addresses| self.permitted(&target.service, addresses));
+            let found = self.addresses(target, 0).and_then(|addresses| self.permitted(target, addresses));
             self.resolved.insert(target.clone(), found);
         }
         self.resolved[target].as_ref().map(|_| ()).map_err(Fault::clone)
     }
 
-    fn permitted(&self, service: &Key, addresses: Vec<SocketAddr>) -> Result<Vec<SocketAddr>, Fault> {
+    fn permitted(&self, target: &ServicePort, addresses: Vec<SocketAddr>) -> Result<Vec<SocketAddr>, Fault> {
         match addresses.iter().find(|address| is_node_local(address.ip())) {
-            Some(address) if !self.settings.trusts(service) => Err(Fault::new(
+            Some(address) if !self.settings.trusts(&target.service) => Err(Fault::new(
                 "RefNotPermitted",
                 format!(
-                    "Service {service} leads to {}, which is local to the node; only a Service in namespace {} may",
+                    "{} leads to {}, which is local to the node; only a Service in namespace {} may",
+                    described(target),
                     address.ip(),
                     self.settings.namespace
                 ),
@@ -109,6 +116,12 @@ impl<'a> Backends<'a> {
     }
 
     fn addresses(&mut self, target: &ServicePort, depth: u8) -> Result<Vec<SocketAddr>, Fault> {
+        if let Some(host) = target.external_host() {
+            // As a pod in that namespace would find it.
+            let names = [format!("{host}.{}.svc", target.service.namespace), format!("{host}.svc")];
+            let name = names.iter().find(|name| self.cluster_service(name).is_some()).map_or(host, String::as_str);
+            return self.named(target, name, target.port, depth);
+        }
         let spec = self.spec(&target.service)?;
         let listed = ports(spec, target.udp).find(|listed| listed.port == i32::from(target.port));
         let Some(name) = spec.external_name.as_deref().filter(|_| spec.type_.as_deref() == Some("ExternalName")) else {
@@ -121,7 +134,13 @@ impl<'a> Backends<'a> {
             Some(IntOrString::Int(port)) => u16::try_from(*port).unwrap_or(target.port),
             _ => target.port,
         };
-        if let Some(service) = self.cluster_service(name).filter(|_| depth < MAX_ALIAS_DEPTH) {
+        self.named(target, name, port, depth)
+    }
+
+    fn named(&mut self, target: &ServicePort, name: &str, port: u16, depth: u8) -> Result<Vec<SocketAddr>, Fault> {
+        if let Ok(ip) = name.parse() {
+            return Ok(vec![SocketAddr::new(ip, port)]);
+        } else if let Some(service) = self.cluster_service(name).filter(|_| depth < MAX_ALIAS_DEPTH) {
             return self.addresses(&ServicePort { service, port, udp: target.udp }, depth + 1);
         }
         self.external_names.insert(name.into());
@@ -129,8 +148,8 @@ impl<'a> Backends<'a> {
             None => Ok(Vec::new()),
             Some(Ok(found)) => Ok(one_family(found.iter().map(|ip| SocketAddr::new(*ip, port)).collect(), false)),
             Some(Err(error)) => Err(not_found(format!(
-                "{name}, the ExternalName of Service {}, does not resolve on the node: {error}",
-                target.service
+                "{} leads to {name}, which does not resolve on the node: {error}",
+                described(target)
             ))),
         }
     }
@@ -186,6 +205,10 @@ fn ports(spec: &ServiceSpec, udp: bool) -> impl Iterator<Item = &k8s_openapi::ap
         .iter()
         .flatten()
         .filter(move |port| port.protocol.as_deref().unwrap_or("TCP") == if udp { "UDP" } else { "TCP" })
+}
+
+fn described(target: &ServicePort) -> String {
+    target.external_host().map_or_else(|| format!("Service {}", target.service), |_| "the target".into())
 }
 
 fn not_found(message: String) -> Fault {

@@ -21,17 +21,18 @@ pub(super) fn translate(pass: &mut Pass) {
     let mut classes = snapshot.gateway_classes.values().map(|class| &class.spec);
     let serves_gateways = matches!(settings.gateway_class, Some((_, None)))
         || classes.any(|class| class.controller_name == names::GATEWAY_CONTROLLER && class.parameters_ref.is_none());
-    let default = settings.default_tunnel();
-    let exists = snapshot.tunnels.contains_key(&default);
     if serves_ingress || serves_gateways {
-        pass.out.model.required_connector = Some(default.to_string());
-        if !exists {
-            let spec = generated_tunnel(format!("edgepod-{}", settings.owner_id));
-            pass.out.writes.push(Write::create(&default.of(Kind::CloudflareTunnel), &spec));
-        }
+        want_default_tunnel(pass);
     }
-    if exists {
-        pass.feeding.insert(default);
+    pass.feeding.extend(Some(settings.default_tunnel()).filter(|default| snapshot.tunnels.contains_key(default)));
+}
+
+pub(super) fn want_default_tunnel(pass: &mut Pass) {
+    let default = pass.settings.default_tunnel();
+    let is_first = pass.out.model.required_connector.replace(default.to_string()).is_none();
+    if is_first && !pass.snapshot.tunnels.contains_key(&default) {
+        let spec = generated_tunnel(format!("edgepod-{}", pass.settings.owner_id));
+        pass.out.writes.push(Write::create(&default.of(Kind::CloudflareTunnel), &spec));
     }
 }
 

@@ -3,13 +3,16 @@
 
 mod annotations;
 mod backends;
+pub mod balancer;
 pub mod certificates;
 pub mod cloudflared;
 mod dns;
 mod gateway;
 mod ingress;
 mod install;
+mod references;
 mod report;
+mod service;
 mod sites;
 mod snapshot;
 pub mod tunnel;
@@ -35,6 +38,11 @@ pub struct Settings {
     pub tunnel_per_ingress: bool,
     /// The GatewayClass to make once its CRD is there, with its CloudflareGatewayConfig.
     pub gateway_class: Option<(String, Option<Key>)>,
+    /// Services of type LoadBalancer that name no class are ours too.
+    pub claim_classless: bool,
+    pub service_domain: Option<String>,
+    /// Our Services of type LoadBalancer get a Cloudflare load balancer unless they say otherwise.
+    pub balance_services: bool,
 }
 
 impl Settings {
@@ -44,6 +52,18 @@ impl Settings {
 
     pub fn default_tunnel(&self) -> Key {
         self.own(DEFAULT_TUNNEL)
+    }
+
+    fn default_hostname(&self, service: &Key) -> Option<String> {
+        let mut label = format!("{}-{}", service.name, service.namespace);
+        if label.len() > 63 {
+            label = format!(
+                "{}-{}",
+                &label[..label.floor_char_boundary(54)],
+                crate::model::digest(&[&service.to_string()], 8)
+            );
+        }
+        Some(format!("{label}.{}", self.service_domain.as_ref()?))
     }
 
     fn trusts(&self, key: &Key) -> bool {
@@ -56,6 +76,7 @@ pub struct Translation {
     pub model: Model,
     pub tunnels: BTreeMap<Key, tunnel::TunnelPlan>,
     pub cloudflareds: BTreeMap<Key, cloudflared::CloudflaredPlan>,
+    pub balancers: BTreeMap<Key, balancer::BalancerPlan>,
     /// One for each DnsRecord that exists.
     pub records: Vec<Want>,
     /// One for each DnsRecord that is about to.
@@ -76,6 +97,10 @@ pub fn translate(snapshot: &Snapshot, settings: &Settings) -> Translation {
         feeding: BTreeSet::new(),
         configs: BTreeMap::new(),
         exposures: BTreeMap::new(),
+        private_routes: BTreeMap::new(),
+        balanced: BTreeMap::new(),
+        spare_records: BTreeSet::new(),
+
         references_from: BTreeMap::new(),
         wanted_children: BTreeSet::new(),
         undecided_hosts: BTreeSet::new(),
@@ -84,6 +109,7 @@ pub fn translate(snapshot: &Snapshot, settings: &Settings) -> Translation {
     install::translate(&mut pass);
     let ingresses = ingress::translate(&mut pass);
     let gateways = gateway::translate(&mut pass);
+    let services = service::translate(&mut pass);
     let mut served = sites::merge(&mut pass);
     tunnel::translate(&mut pass, &mut served);
     dns::translate(&mut pass, served);
@@ -92,6 +118,7 @@ pub fn translate(snapshot: &Snapshot, settings: &Settings) -> Translation {
     report::collect(&mut pass);
     ingress::write_statuses(&mut pass, &ingresses);
     gateway::write_statuses(&mut pass, gateways);
+    service::write_statuses(&mut pass, &services);
     (pass.out.model.endpoints, pass.out.external_names) = pass.backends.finish();
     pass.out
 }
@@ -110,6 +137,13 @@ struct Pass<'a> {
     exposures: BTreeMap<Key, Vec<gateway::private::Exposure>>,
     /// How many certificates each namespace has named.
     references_from: BTreeMap<std::sync::Arc<str>, usize>,
+    /// What leads WARP clients to Services, by tunnel.
+    private_routes: BTreeMap<Key, Vec<crate::api::tunnel::NetworkRoute>>,
+    /// The hosts whose load balancer works, each with this cluster's tunnels in it.
+    balanced: BTreeMap<crate::model::hostname::Host, BTreeSet<Key>>,
+    /// DnsRecords that another cluster's record stands in for.
+    spare_records: BTreeSet<Key>,
+
     /// Generated objects that stay. The others are deleted.
     wanted_children: BTreeSet<Source>,
     /// Hosts of objects whose class is missing or broken. Their records are neither made nor removed, so that
@@ -121,6 +155,12 @@ struct Pass<'a> {
 impl Pass<'_> {
     fn fault(&mut self, source: &Source, fault: Fault) {
         self.out.faults.insert((source.clone(), fault));
+    }
+
+    fn fault_unless_pending(&mut self, source: &Source, fault: Fault) {
+        if fault.reason != crate::api::condition::PENDING {
+            self.fault(source, fault);
+        }
     }
 
     fn faults_of<'a>(&'a self, source: &'a Source) -> impl Iterator<Item = &'a Fault> {

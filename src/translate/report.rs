@@ -31,12 +31,22 @@ pub(super) fn collect(pass: &mut Pass) {
         .cloudflareds
         .iter()
         .filter_map(|(key, it)| Some((key.of(Kind::Cloudflared), &it.status.as_ref()?.conditions)));
+    let spare = std::mem::take(&mut pass.spare_records);
     let records = snapshot
         .dns_records
         .iter()
+        .filter(|(key, _)| !spare.contains(*key))
         .filter_map(|(key, it)| Some((key.of(Kind::DnsRecord), &it.status.as_ref()?.conditions)));
     let installs =
         snapshot.installs.iter().filter_map(|(key, it)| Some((key.of(Kind::EdgePod), &it.status.as_ref()?.conditions)));
+    let balancers = snapshot
+        .load_balancers
+        .iter()
+        .filter_map(|(key, it)| Some((key.of(Kind::CloudflareLoadBalancer), &it.status.as_ref()?.conditions)));
+    for (source, conditions) in balancers {
+        let failing = conditions.iter().filter(|condition| !condition.is_true());
+        failing.for_each(|it| pass.fault_unless_pending(&source, Fault::new(&it.reason, &it.message)));
+    }
     for (source, conditions) in tunnels.chain(connectors).chain(records).chain(installs) {
         if let Some(fault) = unready(conditions) {
             pass.fault(&source, fault);

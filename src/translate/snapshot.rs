@@ -45,6 +45,8 @@ pub struct Snapshot {
     pub tunnels: Store<CloudflareTunnel>,
     pub cloudflareds: Store<Cloudflared>,
     pub dns_records: Store<DnsRecord>,
+    pub tunnel_bindings: Store<crate::api::tunnel_binding::TunnelBinding>,
+    pub load_balancers: Store<crate::api::load_balancer::CloudflareLoadBalancer>,
     pub installs: Store<EdgePod>,
     /// Only those that edgepod made in its own namespace.
     pub secrets: Store<Secret>,
@@ -108,6 +110,9 @@ impl Snapshot {
     pub fn metadata(&self, source: &Source) -> Option<&ObjectMeta> {
         let key = &source.key;
         Some(match source.kind {
+            Kind::Service => &self.services.get(key)?.metadata,
+            Kind::TunnelBinding => &self.tunnel_bindings.get(key)?.metadata,
+            Kind::CloudflareLoadBalancer => &self.load_balancers.get(key)?.metadata,
             Kind::Ingress => &self.ingresses.get(key)?.metadata,
             Kind::GatewayClass => &self.gateway_classes.get(key)?.metadata,
             Kind::Gateway => &self.gateways.get(key)?.metadata,

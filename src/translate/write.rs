@@ -81,6 +81,7 @@ pub fn finalizer_of(kind: Kind) -> Option<&'static str> {
     match kind {
         Kind::CloudflareTunnel => Some(names::TUNNEL_FINALIZER),
         Kind::Cloudflared => Some(names::CLOUDFLARED_FINALIZER),
+        Kind::CloudflareLoadBalancer => Some(names::BALANCER_FINALIZER),
         Kind::DnsRecord => Some(names::DNS_RECORD_FINALIZER),
         _ => None,
     }
@@ -169,8 +170,10 @@ pub(super) fn remove_unwanted_children(pass: &mut Pass) {
     let tunnels = snapshot.tunnels.iter().map(|(key, object)| (key.of(Kind::CloudflareTunnel), &object.metadata));
     let cloudflareds = snapshot.cloudflareds.iter().map(|(key, object)| (key.of(Kind::Cloudflared), &object.metadata));
     let records = snapshot.dns_records.iter().map(|(key, object)| (key.of(Kind::DnsRecord), &object.metadata));
+    let balancers =
+        snapshot.load_balancers.iter().map(|(key, it)| (key.of(Kind::CloudflareLoadBalancer), &it.metadata));
     for (source, metadata) in
-        tunnels.chain(cloudflareds).chain(records).filter(|(_, metadata)| !metadata.is_terminating())
+        tunnels.chain(cloudflareds).chain(records).chain(balancers).filter(|(_, metadata)| !metadata.is_terminating())
     {
         let parents: &[Kind] = if source.kind == Kind::CloudflareTunnel {
             &[Kind::Ingress, Kind::Gateway]

@@ -36,10 +36,10 @@ type visitor struct {
 	roundtripper.DefaultRoundTripper
 }
 
-// Cloudflare ends a visitor's TLS with a certificate of its own, so here the port alone says how the visitor came.
+// Cloudflare ends a visitor's TLS and HTTP/2 itself, so here the port alone says how the visitor came.
 func (v *visitor) CaptureRoundTrip(request roundtripper.Request) (*roundtripper.CapturedRequest, *roundtripper.CapturedResponse, error) {
+	request.Protocol = "HTTP"
 	if request.URL.Scheme == "https" {
-		request.Protocol = "HTTP"
 		request.URL.Scheme, request.URL.Host = "http", request.URL.Hostname()+":443"
 		request.ServerName, request.ServerCertificate = "", nil
 	}

@@ -116,6 +116,9 @@ fn every_case_translates_as_recorded() {
         origin_sockets: None,
         tunnel_per_ingress: false,
         gateway_class: None,
+        claim_classless: false,
+        service_domain: None,
+        balance_services: false,
     };
     for case in cases("tests/golden") {
         let objects = documents(INSTALL).into_iter().chain(documents(&fs::read_to_string(&case).unwrap()));

@@ -9,6 +9,7 @@ use std::process::Command;
 fn every_flag_has_a_variable_and_the_chart_sets_it() {
     let values = [
         "clusterName=a",
+        "services.domain=e",
         "kubeApiServer=b:1",
         "cloudflare.apiUrl=http://c",
         "gatewayClass.parametersRef.name=d",
@@ -107,14 +108,16 @@ fn the_single_file_install_and_every_example_work() {
     let _orders = lab.backend_with("orders", Some(&mesh.issue(&["spiffe://cluster.local/ns/default/sa/orders"])));
     lab.put(mesh.issue(&["gateway"]).secret("default/mesh-client"));
     lab.put(json!({"kind": "Secret", "metadata": metadata("mesh-ca"), "stringData": {"ca.crt": mesh.pem()}}));
-    let _web = lab.backend("web");
+    let web = lab.backend("web");
+    lab.endpoints("blog", &[(web.server.address, "ready")]);
     lab.start_ready();
-    for host in ["app.example.com", "shop.example.com", "own.example.com"] {
+    for host in ["app.example.com", "shop.example.com", "own.example.com", "bound.example.com", "blog.example.com"] {
         lab.expect(host, "web");
     }
     lab.expect("orders.example.com", "orders");
     lab.cluster.expect("CloudflareTunnel", "office", "Ready", "True/Ready");
     lab.cluster.expect("CloudflareTunnel", "office", "DnsReady", "True/DnsReady");
+    lab.cluster.expect("CloudflareLoadBalancer", "app", "Ready", "True/Ready");
     lab.cluster.expect("DnsRecord", "spf", "Ready", "True/Ready");
     eventually("the connector is asked for", || lab.cluster.get("Deployment", "office"));
 }

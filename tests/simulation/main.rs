@@ -3,6 +3,7 @@
 //!
 //! `SEEDS=5000` runs more, and `SEED=17` one alone.
 
+mod balancers;
 mod install;
 mod network;
 
@@ -79,6 +80,11 @@ async fn history(seed: u64, tally: &Arc<Tally>) {
     assert_eq!(claimed.iter().collect::<BTreeSet<_>>().len(), claimed.len(), "two objects share a tunnel");
 }
 
+fn seeds(usual_count: u64) -> std::ops::Range<u64> {
+    let number = |name: &str| std::env::var(name).ok().map(|text| text.parse::<u64>().unwrap());
+    number("SEED").map_or(0..number("SEEDS").unwrap_or(usual_count), |seed| seed..seed + 1)
+}
+
 /// Names the seed if its history fails.
 struct Seed(u64);
 
@@ -92,8 +98,7 @@ impl Drop for Seed {
 
 #[tokio::test(start_paused = true)]
 async fn every_history_converges_safely() {
-    let number = |name: &str| std::env::var(name).ok().map(|text| text.parse::<u64>().unwrap());
-    let seeds = number("SEED").map_or(0..number("SEEDS").unwrap_or(500), |seed| seed..seed + 1);
+    let seeds = seeds(500);
     let tally = Arc::default();
     for seed in seeds.clone() {
         let seed = Seed(seed);

@@ -1,4 +1,6 @@
 {{- $parameters := .Values.gatewayClass.parametersRef }}
+{{- /* `helm upgrade --reuse-values` from a chart that had none brings none. */}}
+{{- $services := merge (dict) (.Values.services | default dict) (dict "claimClassless" false "domain" "" "loadBalancer" false) }}
 {{- $settings := dict
   "EDGEPOD_STATE_DIR" "/run/edgepod/state"
   "EDGEPOD_API_TOKEN_FILE" "/etc/edgepod/token"
@@ -14,6 +16,9 @@
   "EDGEPOD_GATEWAY_CLASS_ENABLED" .Values.gatewayClass.enabled
   "EDGEPOD_GATEWAY_CLASS_NAME" .Values.gatewayClass.name
   "EDGEPOD_GATEWAY_CLASS_PARAMETERS" (list $parameters.namespace $parameters.name | compact | join "/")
+  "EDGEPOD_CLAIM_CLASSLESS_SERVICES" $services.claimClassless
+  "EDGEPOD_SERVICE_DOMAIN" $services.domain
+  "EDGEPOD_BALANCE_SERVICES" $services.loadBalancer
   "EDGEPOD_HEALTH_ADDRESS" (printf "%s:%v" .Values.healthHost .Values.ports.health)
   "EDGEPOD_CONTROL_ADDRESS" (printf "0.0.0.0:%v" .Values.ports.control)
   "EDGEPOD_HANDOFF" .Values.handoff.policy

@@ -18,6 +18,9 @@ rules:
     resources: [namespaces, services]
     verbs: [list, watch]
   - apiGroups: [""]
+    resources: [services/status]
+    verbs: [patch]
+  - apiGroups: [""]
     resources: [events]
     verbs: [create]
   - apiGroups: [discovery.k8s.io]
@@ -61,18 +64,22 @@ rules:
       - {{ . }}.gateway.networking.k8s.io
       {{- end }}
       - referencegrants.gateway.networking.k8s.io
+      - tunnelbindings.cloudflare.unmango.dev
+      - cloudflareloadbalancers.cloudflare.unmango.dev
     verbs: [get]
   - apiGroups: [cloudflare.unmango.dev]
-    resources: [cloudflaretunnels, cloudflareds, dnsrecords, edgepods]
+    resources: [cloudflaretunnels, cloudflareds, dnsrecords, cloudflareloadbalancers, edgepods]
     verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [cloudflare.unmango.dev]
-    resources: [cloudflaregatewayconfigs]
+    resources: [cloudflaregatewayconfigs, tunnelbindings]
     verbs: [list, watch]
   - apiGroups: [cloudflare.unmango.dev]
     resources:
       - cloudflaretunnels/status
       - cloudflareds/status
       - dnsrecords/status
+      - cloudflareloadbalancers/status
+      - tunnelbindings/status
       - edgepods/status
       - cloudflaregatewayconfigs/status
     verbs: [patch]

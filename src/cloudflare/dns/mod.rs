@@ -5,7 +5,7 @@
 mod foreign;
 mod guard;
 mod plan;
-mod record;
+pub(super) mod record;
 mod wants;
 mod zone;
 

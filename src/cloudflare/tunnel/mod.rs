@@ -190,13 +190,7 @@ impl<J: Journal<TunnelMemory>> Run<'_, J> {
     }
 
     async fn remember(&mut self, edit: impl FnOnce(&mut TunnelMemory)) -> Result<(), Error> {
-        let mut memory = self.memory.clone();
-        edit(&mut memory);
-        if memory != *self.memory {
-            self.journal.store(&memory).await?;
-            *self.memory = memory;
-        }
-        Ok(())
+        super::remember(self.journal, self.memory, edit).await
     }
 
     async fn rename(&mut self, calls: TunnelCalls<'_>, tunnel: &mut Tunnel) -> Result<(), Error> {

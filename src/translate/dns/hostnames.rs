@@ -5,7 +5,7 @@ use crate::api::tunnel::TunnelDns;
 use crate::model::dns::Takeover;
 use crate::model::hostname::{Host, lies_in};
 use crate::model::{Fault, Key, Kind, Source};
-use crate::translate::annotations::Publish;
+use crate::translate::annotations::{Balance, Publish};
 use crate::translate::tunnel::RulesPlan;
 use crate::translate::{Metadata, Pass, sites::Served};
 use std::collections::BTreeMap;
@@ -16,7 +16,10 @@ pub struct Hostname {
     pub created: i64,
     /// Who is told of trouble. Never empty.
     pub claimants: Vec<Source>,
+    /// The oldest of them. Only its namespace and edgepod's may put a load balancer over the hostname.
+    pub senior: Source,
     pub takeover: Option<Takeover>,
+    pub balance: Balance,
     /// Who serves it in Envoy.
     pub front: Option<String>,
     pub settings: Result<RecordSettings, Fault>,
@@ -33,6 +36,7 @@ struct Entry {
     source: Source,
     created: i64,
     takeover: Option<Takeover>,
+    balance: Balance,
     /// `None`: the entry has no zone.
     settings: Option<RecordSettings>,
     undecided: bool,
@@ -56,6 +60,7 @@ pub fn collect(pass: &mut Pass, served: &BTreeMap<Key, Served>) -> BTreeMap<Host
                 source: source.clone(),
                 created,
                 takeover,
+                balance: choice.balance,
                 settings,
                 undecided: !in_force,
             });
@@ -71,6 +76,7 @@ pub fn collect(pass: &mut Pass, served: &BTreeMap<Key, Served>) -> BTreeMap<Host
                 source: claim.source.clone(),
                 created: claim.created,
                 takeover: claim.dns.takeover.clone().or(choice.takeover.clone()),
+                balance: claim.dns.balance.or(choice.balance),
                 settings: settings(None, &defaults),
                 undecided: claim.dns.publish == Publish::Undecided,
             });
@@ -106,11 +112,16 @@ fn settings(own: Option<&TunnelDns>, defaults: &TunnelDns) -> Option<RecordSetti
 
 fn decide(pass: &mut Pass, tunnel: &Key, host: &Host, entries: Vec<Entry>) -> Option<Hostname> {
     let first = entries.iter().find_map(|entry| entry.settings.clone())?;
+    let senior = entries.iter().min_by_key(|entry| entry.created)?;
+    let may_balance =
+        |it: &&Entry| it.source.key.namespace == senior.source.key.namespace || pass.settings.trusts(&it.source.key);
     let mut hostname = Hostname {
         tunnel: tunnel.clone(),
-        created: entries.iter().map(|entry| entry.created).min()?,
+        created: senior.created,
+        senior: senior.source.clone(),
         claimants: entries.iter().map(|entry| entry.source.clone()).collect(),
         takeover: entries.iter().find_map(|entry| entry.takeover.clone()),
+        balance: entries.iter().filter(may_balance).fold(Balance::Unsaid, |first, entry| first.or(entry.balance)),
         front: None,
         settings: Ok(first.clone()),
     };

@@ -9,8 +9,8 @@ use crate::api::condition::{self, PENDING, READY};
 use crate::api::dns_record::{CnameRecord, DnsRecord, DnsRecordSpec, Record, RecordChoice};
 use crate::api::{LocalRef, TemplateMetadata, names};
 use crate::model::dns::{Intent, Takeover, is_address};
-use crate::model::{Fault, Key, Kind, digest, hostname::Host};
-use hostnames::Hostname;
+use crate::model::{Fault, Key, Kind, Source, digest, hostname::Host};
+pub(super) use hostnames::Hostname;
 use std::collections::BTreeMap;
 
 pub(super) fn translate(pass: &mut Pass, served: BTreeMap<Key, Served>) {
@@ -23,17 +23,23 @@ pub(super) fn translate(pass: &mut Pass, served: BTreeMap<Key, Served>) {
             None => hand_made.extend(address_name(pass, record).map(|name| (name, key))),
         }
     }
-    let mut takeovers = BTreeMap::new();
-    for (host, contenders) in hostnames::collect(pass, &served) {
+    let mut hostnames = hostnames::collect(pass, &served);
+    for (host, contenders) in &mut hostnames {
         // Who has the record keeps it, so that editing an old object cannot take a hostname from a newer one.
         let has_record = |it: &Hostname| {
             snapshot
                 .dns_records
-                .get(&record_key(&it.tunnel, &host))
+                .get(&record_key(&it.tunnel, host))
                 .is_some_and(|record| !record.metadata.is_terminating())
         };
-        let Some(winner) = contenders.iter().min_by_key(|it| (!has_record(it), it.created)) else { continue };
-        for loser in contenders.iter().filter(|it| it.tunnel != winner.tunnel) {
+        contenders.sort_by_key(|it| (!has_record(it), it.created));
+    }
+    super::balancer::translate(pass, &served, &hostnames, &hand_made);
+    let mut takeovers = BTreeMap::new();
+    for (host, contenders) in hostnames {
+        let Some((winner, losers)) = contenders.split_first() else { continue };
+        let balanced = pass.balanced.get(&host).cloned().unwrap_or_default();
+        for loser in losers.iter().filter(|it| !balanced.contains(&it.tunnel)) {
             let message = format!(
                 "{host} already leads to tunnel {}, for {}; remove it there, or use another hostname",
                 winner.tunnel, winner.claimants[0]
@@ -88,6 +94,16 @@ fn address_name(pass: &Pass, record: &DnsRecord) -> Option<String> {
         .flat_map(|zones| zones.iter())
         .find(|zone| Some(&zone.id) == record.spec.zone_id.as_ref());
     Some(zone.map_or_else(|| name.clone(), |zone| zone.qualify(&name)))
+}
+
+impl Pass<'_> {
+    /// For an object whose hostnames cannot be read: those that it had keep their records.
+    pub(super) fn keep_records_of(&mut self, source: &Source) {
+        let (front, records) = (source.to_string(), self.snapshot.dns_records.values());
+        let own = records.filter(|record| record.metadata.annotation(names::SERVED_BY) == Some(&front));
+        self.undecided_hosts
+            .extend(own.filter_map(|record| Host::parse(Some(&record.spec.record.chosen()?.1.name)).ok()));
+    }
 }
 
 pub(super) fn record_key(tunnel: &Key, host: &Host) -> Key {
@@ -158,6 +174,13 @@ fn publish(pass: &mut Pass, host: &Host, hostname: &Hostname, hand_made: Option<
         record.status.as_ref().filter(|status| status.observed_generation == record.metadata.generation)
     });
     let conditions = current.map_or(&[][..], |status| &status.conditions);
+    // Behind a load balancer, only one cluster can have the record. The others go on asking, to take it over.
+    let is_spare =
+        pass.balanced.contains_key(host) && unready(conditions).is_some_and(|it| it.reason == "ForeignRecord");
+    if is_spare {
+        pass.spare_records.insert(key);
+        return;
+    }
     let fault = unready(conditions);
     if let Some(fault) = &fault {
         hostname.claimants.iter().for_each(|claimant| pass.fault(claimant, fault.clone()));

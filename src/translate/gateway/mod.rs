@@ -10,13 +10,13 @@ mod matches;
 mod policy;
 pub mod private;
 mod public;
-mod references;
+
 mod rules;
 mod status;
 
 pub use status::write_statuses;
 
-use super::{Metadata, Pass, Snapshot, tunnel};
+use super::{Metadata, Pass, Snapshot, references, tunnel};
 use crate::api::gateway::{GROUP, Gateway, Listener, ListenerSet, ParentRef};
 use crate::api::names::TCP_PREFIX;
 use crate::model::{Fault, Key, Kind, Source, digest, hostname::Host};

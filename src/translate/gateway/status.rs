@@ -5,7 +5,7 @@ use crate::api::condition::{Condition, PENDING, succeed};
 use crate::api::gateway::{
     GROUP, GatewayStatus, GroupKind, ListenerSet, ListenerSetStatus, ListenerStatus, ParentStatus, RouteStatus,
 };
-use crate::api::names::GATEWAY_CONTROLLER;
+use crate::api::names::{GATEWAY_CONTROLLER, PUBLISHED};
 use crate::model::{Fault, Key, Kind, Source};
 use crate::translate::{Metadata, Pass, report::unready, write::Write};
 
@@ -14,15 +14,11 @@ const PROGRAMMED: &str = "Programmed";
 const RESOLVED_REFS: &str = "ResolvedRefs";
 const CONFLICTED: &str = "Conflicted";
 const INSECURE: &str = "InsecureFrontendValidationMode";
-/// Present, and false, only while something outside the Gateway API stands in the way: DNS, an annotation.
-const PUBLISHED: &str = "cloudflare.unmango.dev/Published";
 
 impl Pass<'_> {
     /// A condition that holds unless there is a fault, which is then also raised as an Event.
     pub(super) fn condition(&mut self, source: &Source, r#type: &str, fault: Option<&Fault>) -> Condition {
-        if let Some(fault) = fault.filter(|fault| fault.reason != PENDING) {
-            self.fault(source, fault.clone());
-        }
+        fault.into_iter().for_each(|fault| self.fault_unless_pending(source, fault.clone()));
         Condition::unless(r#type, fault)
     }
 
@@ -30,6 +26,7 @@ impl Pass<'_> {
         self.faults_of(source).find(|fault| fault.reason == "RejectedByEnvoy").cloned()
     }
 
+    /// Present, and false, only while something outside the Gateway API stands in the way: DNS, an annotation.
     fn published(&self, source: &Source) -> Option<Condition> {
         let fault = self.faults_of(source).find(|fault| fault.reason != "RejectedByEnvoy")?;
         Some(Condition::new(PUBLISHED, false, &fault.reason, &fault.message))

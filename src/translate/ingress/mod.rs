@@ -8,7 +8,7 @@ use super::annotations::Publish;
 use super::backends::PortRef;
 use super::dns::record_key;
 use super::sites::{Claim, Site};
-use super::{Metadata, Pass, write::Write};
+use super::{Metadata, Pass, Snapshot, write::Write};
 use crate::api::condition::{self, Condition};
 use crate::api::names;
 use crate::model::route::{Action, Destination, Forward, HeaderEdits, Matcher, PathMatch, Rule};
@@ -33,7 +33,9 @@ pub fn translate(pass: &mut Pass) -> BTreeMap<Key, Key> {
         let source = key.of(Kind::Ingress);
         let default = pass.settings.default_tunnel();
         let was_on_default = pass.address_of(&default).is_some_and(|address| has_address(ingress, &address));
-        let tunnel = match class_of(pass, ingress, spec) {
+        let class =
+            class_name(pass.snapshot, ingress).and_then(|name| pass.snapshot.ingress_classes.get(&Key::new("", name)));
+        let tunnel = match class {
             Some(class) if !is_ours(class) => continue,
             Some(_) => own_tunnel::choose(pass, &source, &ingress.metadata).or(was_on_default.then(|| default.clone())),
             None => None,
@@ -81,17 +83,17 @@ fn has_address(ingress: &Ingress, address: &str) -> bool {
     written.into_iter().flatten().any(|written| written.hostname.as_deref() == Some(address))
 }
 
-fn class_of<'a>(pass: &Pass<'a>, ingress: &Ingress, spec: &IngressSpec) -> Option<&'a IngressClass> {
-    let classes = &pass.snapshot.ingress_classes;
-    let class = match spec.ingress_class_name.as_deref().or(ingress.metadata.annotation(CLASS_ANNOTATION)) {
-        Some(name) => classes.get(&Key::new("", name)),
+pub fn class_name<'a>(snapshot: &'a Snapshot, ingress: &'a Ingress) -> Option<&'a str> {
+    let written =
+        ingress.spec.as_ref()?.ingress_class_name.as_deref().or(ingress.metadata.annotation(CLASS_ANNOTATION));
+    written.or_else(|| {
+        let defaults = snapshot
+            .ingress_classes
+            .iter()
+            .filter(|(_, class)| class.metadata.annotation(DEFAULT_CLASS_ANNOTATION) == Some("true"));
         // Of several defaults Kubernetes takes the newest.
-        None => classes
-            .values()
-            .filter(|class| class.metadata.annotation(DEFAULT_CLASS_ANNOTATION) == Some("true"))
-            .max_by_key(|class| class.metadata.created()),
-    };
-    class.map(|class| &**class)
+        defaults.max_by_key(|(_, class)| class.metadata.created()).map(|(key, _)| &*key.name)
+    })
 }
 
 fn claims_of(pass: &mut Pass, source: &Source, ingress: &Ingress, spec: &IngressSpec) -> Vec<Claim> {
@@ -163,7 +165,12 @@ fn forward(
 
 pub fn write_statuses(pass: &mut Pass, tunnels: &BTreeMap<Key, Key>) {
     let ours: BTreeSet<_> = pass.snapshot.tunnels.keys().filter_map(|tunnel| pass.address_of(tunnel)).collect();
+    // Another controller copies its Service's address to its Ingresses, and would write it again.
+    let lends = pass.snapshot.services.values().any(|service| super::service::is_load_balancer(service));
     for (key, ingress) in pass.snapshot.ingresses.iter() {
+        let class =
+            class_name(pass.snapshot, ingress).and_then(|name| pass.snapshot.ingress_classes.get(&Key::new("", name)));
+        let is_lent = lends && class.is_none_or(|class| !is_ours(class));
         let old = ingress.status.clone().unwrap_or_default();
         let mut addresses = old.load_balancer.clone().unwrap_or_default().ingress.unwrap_or_default();
         let before = addresses.clone();
@@ -176,6 +183,7 @@ pub fn write_statuses(pass: &mut Pass, tunnels: &BTreeMap<Key, Key>) {
                 addresses = pass.address_of(tunnel).map(address).into_iter().collect();
             }
             // An Ingress that has left our class loses our address and keeps anyone else's.
+            None if is_lent => {}
             None => {
                 addresses.retain(|address| address.hostname.as_ref().is_none_or(|hostname| !ours.contains(hostname)))
             }

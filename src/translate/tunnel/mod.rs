@@ -139,7 +139,13 @@ pub(super) fn translate(pass: &mut Pass, served: &mut BTreeMap<Key, Served>) {
             },
         };
         let gateways = pass.exposures.remove(key).unwrap_or_default();
-        let routes = object.spec.routes.iter().filter(|_| !confined).cloned();
+        let routes = object
+            .spec
+            .routes
+            .iter()
+            .filter(|_| !confined)
+            .cloned()
+            .chain(pass.private_routes.remove(key).unwrap_or_default());
         let routes = network_routes(routes.chain(gateways.iter().filter_map(|it| it.route(snapshot))));
         let routes = routes.map_err(|fault| faults.push(fault)).ok();
 

@@ -35,6 +35,22 @@ def zones(api, account):
         client("zones-only").zero_trust.tunnels.cloudflared.list(account_id=account)
 
 
+def balancers(api, account):
+    zone, balancing = next(iter(api.zones.list(name="example.org"))).id, api.load_balancers
+    monitor = balancing.monitors.create(account_id=account, type="https", expected_codes="2xx", header={"Host": ["a"]})
+    origins = [{"name": "a", "address": "a.example.net", "weight": 0.5}]
+    pool = balancing.pools.create(account_id=account, name="a", origins=origins, monitor=monitor.id)
+    made = balancing.create(zone_id=zone, name="lb.example.org", default_pools=[pool.id], fallback_pool=pool.id)
+    assert (made.proxied, made.steering_policy, monitor.interval, pool.origins[0].enabled) == (False, "", 60, True)
+    edited = balancing.edit(made.id, zone_id=zone, random_steering={"pool_weights": {pool.id: 0.3}})
+    assert edited.default_pools == [pool.id] and [it.id for it in balancing.list(zone_id=zone)] == [made.id]
+    assert balancing.pools.health.get(pool.id, account_id=account).pool_id == pool.id
+    with refused(400, 1002):
+        balancing.pools.delete(pool.id, account_id=account)
+    balancing.delete(made.id, zone_id=zone)
+    assert balancing.pools.delete(pool.id, account_id=account).id == pool.id
+
+
 def records(api, _account):
     zone = next(iter(api.zones.list(name="example.com"))).id
     dns = api.dns.records
@@ -95,7 +111,7 @@ def rate_limit(api, _account):
 def main():
     api = client()
     account = next(iter(api.accounts.list())).id
-    for check in (zones, records, tunnels, rate_limit):
+    for check in (zones, records, tunnels, balancers, rate_limit):
         check(api, account)
         print(f"{check.__name__.replace('_', ' ')}: ok")
 

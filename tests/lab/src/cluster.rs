@@ -51,9 +51,13 @@ fn api_version(kind: &str) -> &'static str {
         _ if kind.ends_with("Route") => "gateway.networking.k8s.io/v1",
         "ClusterTrustBundle" => "certificates.k8s.io/v1beta1",
         "ReferenceGrant" => "gateway.networking.k8s.io/v1beta1",
-        "CloudflareTunnel" | "Cloudflared" | "DnsRecord" | "EdgePod" | "CloudflareGatewayConfig" => {
-            "cloudflare.unmango.dev/v1alpha1"
-        }
+        "CloudflareTunnel"
+        | "Cloudflared"
+        | "DnsRecord"
+        | "EdgePod"
+        | "CloudflareGatewayConfig"
+        | "CloudflareLoadBalancer"
+        | "TunnelBinding" => "cloudflare.unmango.dev/v1alpha1",
         _ => "v1",
     }
 }

@@ -97,6 +97,27 @@ impl Lab {
         self.install();
     }
 
+    /// Another cluster on the same account, with an edgepod of its own. [`Self::swap`] turns this lab's helpers to it.
+    pub fn other_cluster(&self, name: &str) -> (Cluster, Process) {
+        let cluster = Cluster::start(self.runtime.handle(), &self.path(name), 6444);
+        cluster.install_chart(NAMESPACE, &[]);
+        let token = cluster.service_account_token(&format!("{NAMESPACE}/edgepod"), &[]);
+        let kubeconfig = cluster.folder.join("edgepod.kubeconfig");
+        fs::write(&kubeconfig, cluster.kubeconfig_for(&token)).unwrap();
+        let mut command = self.command(&["run"]);
+        command
+            .env("KUBECONFIG", kubeconfig)
+            .env("EDGEPOD_CLUSTER_NAME", name)
+            .env("EDGEPOD_STATE_DIR", cluster.folder.join("state"));
+        command.env("EDGEPOD_HEALTH_ADDRESS", "127.0.0.1:18600").env("EDGEPOD_ORIGIN_PORTS", "18610-18999");
+        let edgepod = Process::start(&mut command, &cluster.folder.join("edgepod.log"));
+        (cluster, edgepod)
+    }
+
+    pub fn swap(&mut self, other: &mut Cluster) {
+        std::mem::swap(&mut self.cluster, other);
+    }
+
     pub fn path(&self, name: &str) -> PathBuf {
         self.folder.path().join(name)
     }

@@ -48,6 +48,7 @@ impl StandIn {
         let (shared, tls) = (cloudflare.clone(), authority.issue(&["*.example.com", "*.example.org"]).acceptor());
         let _visitor_server =
             Server::start(runtime, visitors, move |stream| edge::door::open(shared.clone(), tls.clone(), stream));
+        runtime.spawn(edge::balancing::monitor(cloudflare.clone()));
         let (visitors, runtime) = (_visitor_server.address, runtime.clone());
         let mut stand_in = Self {
             cloudflare,

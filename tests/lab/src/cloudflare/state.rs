@@ -19,10 +19,13 @@ pub enum Permission {
     Dns,
     Tunnel,
     Networks,
+    Pools,
+    Balancers,
 }
 
 impl Permission {
-    pub const ALL: [Self; 5] = [Self::AccountRead, Self::ZoneRead, Self::Dns, Self::Tunnel, Self::Networks];
+    pub const ALL: [Self; 7] =
+        [Self::AccountRead, Self::ZoneRead, Self::Dns, Self::Tunnel, Self::Networks, Self::Pools, Self::Balancers];
 }
 
 #[derive(Clone, Default)]
@@ -106,12 +109,24 @@ pub struct Injected {
     pub times: usize,
 }
 
+/// Each object has the id of its account or zone under `scope`.
+#[derive(Clone, Default)]
+pub struct Balancing {
+    pub is_unsubscribed: bool,
+    pub monitors: Vec<Value>,
+    pub pools: Vec<Value>,
+    pub balancers: Vec<Value>,
+    /// By the pool's id and the origin's address. One that has not been probed yet is not here.
+    pub health: BTreeMap<(String, String), bool>,
+}
+
 pub struct State {
     pub accounts: Vec<String>,
     pub tokens: BTreeMap<String, Token>,
     pub zones: Vec<Zone>,
     pub tunnels: Vec<Tunnel>,
     pub routes: Vec<Value>,
+    pub balancing: Balancing,
     pub connections: Vec<Connection>,
     pub log: Vec<Call>,
     pub failures: Vec<Injected>,
@@ -139,6 +154,7 @@ impl Default for State {
             zones: Vec::new(),
             tunnels: Vec::new(),
             routes: Vec::new(),
+            balancing: Balancing::default(),
             connections: Vec::new(),
             log: Vec::new(),
             failures: Vec::new(),

@@ -1,5 +1,6 @@
 //! The API: authentication, the rate limit, injected failures, the envelope and paging.
 
+mod balancing;
 mod dns;
 mod routes;
 mod tunnels;
@@ -182,6 +183,12 @@ impl State {
             ["zones", zone, "dns_records", ref rest @ ..] => dns::handle(self, &asked, zone, rest),
             ["accounts", account, "cfd_tunnel", ref rest @ ..] => tunnels::handle(self, &asked, account, rest),
             ["accounts", account, "teamnet", "routes", ref rest @ ..] => routes::handle(self, &asked, account, rest),
+            ["accounts", account, "load_balancers", kind @ ("monitors" | "pools"), ref rest @ ..] => {
+                balancing::handle(self, &asked, kind, account, rest)
+            }
+            ["zones", zone, "load_balancers", ref rest @ ..] => {
+                balancing::handle(self, &asked, "balancers", zone, rest)
+            }
             _ => no_route(),
         }
     }

@@ -1,5 +1,6 @@
 //! The edge as cloudflared sees it. cloudflared dials, and then acts as the HTTP/2 server.
 
+pub mod balancing;
 pub mod door;
 mod rpc;
 mod visitor;

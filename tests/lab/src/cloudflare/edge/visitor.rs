@@ -1,4 +1,4 @@
-//! The edge as a visitor sees it: host → proxied record → tunnel → a connected cloudflared.
+//! The edge as a visitor sees it: host → load balancer or proxied record → tunnel → a connected cloudflared.
 
 use super::UPGRADE;
 use crate::cloudflare::{Cloudflare, state::State};
@@ -37,7 +37,9 @@ pub async fn visit(cloudflare: Cloudflare, way: Way, mut request: Request<Incomi
     if header("content-length").parse::<u64>().is_ok_and(|length| length > MAX_UPLOAD) {
         return Ok(respond(413, "Payload Too Large\n"));
     }
-    let tunnel = way.tunnel.clone().map_or_else(|| tunnel_for(&cloudflare.state(), &host), Ok);
+    let steered = super::balancing::steer(&cloudflare.state(), &host, request.headers());
+    let (steered, cookie) = steered.map_or((None, None), |it| (Some(it.tunnel), it.cookie));
+    let tunnel = way.tunnel.clone().or(steered).map_or_else(|| tunnel_for(&cloudflare.state(), &host), Ok);
     let mut connector = match tunnel.and_then(|tunnel| connector_of(&cloudflare.state(), &tunnel)) {
         Ok(connector) => connector,
         Err(code) => return Ok(respond(530, format!("error code: {code}\n"))),
@@ -55,7 +57,8 @@ pub async fn visit(cloudflare: Cloudflare, way: Way, mut request: Request<Incomi
     let Ok(reply) = connector.send_request(request).await else { return Ok(respond(502, "error code: 502\n")) };
 
     let (head, body) = reply.into_parts();
-    let headers = origin_headers(&head.headers)?;
+    let mut headers = origin_headers(&head.headers)?;
+    headers.extend(cookie.and_then(|cookie| Some((header::SET_COOKIE, cookie.parse().ok()?))));
     let mut response = if is_websocket && headers.contains_key("sec-websocket-accept") {
         tokio::spawn(splice(upgraded, to_origin, body));
         Response::builder().status(StatusCode::SWITCHING_PROTOCOLS).body(full(""))?

@@ -1,0 +1,207 @@
+use crate::support::*;
+use nix::sys::signal::Signal;
+
+const KIND: &str = "CloudflareLoadBalancer";
+const HOST: &str = "app.example.com";
+const SHORT: &str = "cloudflare.unmango.dev/load-balancer";
+
+fn balancer(fields: &str) -> String {
+    object(KIND, "app", &format!("{{hostname: {HOST}, {fields}}}"))
+}
+
+/// Of 200 visitors.
+fn share(lab: &Lab, name: &str, headers: &[(&str, &str)]) -> usize {
+    (0..200).filter(|_| lab.get_with(HOST, "/", headers).outcome() == name).count()
+}
+
+/// Load balancers, pools and monitors.
+fn counts(lab: &Lab) -> [usize; 3] {
+    let balancing = lab.cloudflare().balancing.clone();
+    [balancing.balancers.len(), balancing.pools.len(), balancing.monitors.len()]
+}
+
+#[test]
+fn two_clusters_share_a_hostname() {
+    let mut lab = lab();
+    lab.set("EDGEPOD_RESYNC_INTERVAL", "5s").start_ready();
+    let (mut far, far_edgepod) = lab.other_cluster("far");
+    let _near = lab.backend("near");
+    lab.publish("app", HOST, "near");
+    let load = Load::start(&lab, HOST);
+    lab.swap(&mut far);
+    let _far = lab.backend("far");
+    lab.put(ingress("app", HOST, "far"));
+    lab.swap(&mut far);
+    far.apply(&balancer(""));
+    assert_contains(&far.expect(KIND, "app", "Ready", "False/ForeignRecord"), &["install lab", "there too"]);
+    lab.cluster.apply(&balancer(""));
+    let healthy = || lab.cluster.field(KIND, "app", "/status/healthyPools");
+    settles(healthy, "2/2");
+    assert!(share(&lab, "near", &[]).abs_diff(100) < 40);
+    far.expect("CloudflareTunnel", DEFAULT_TUNNEL, "DnsReady", "True/DnsReady");
+
+    far.apply(&balancer("tunnels: [{name: default, weight: 25}]"));
+    far.expect(KIND, "app", "Ready", "True/Ready");
+    assert!(share(&lab, "far", &[]).abs_diff(40) < 28);
+    lab.cluster.apply(&balancer("weight: 0"));
+    lab.cluster.expect(KIND, "app", "Ready", "True/Ready");
+    assert_eq!(share(&lab, "far", &[]), 200);
+
+    let steering = "steering: {order: [far, lab], regions: {WEU: [lab, far]}}, sessionAffinity: Cookie";
+    far.apply(&balancer(steering));
+    assert_contains(&far.expect(KIND, "app", "SettingsApplied", "False/SettingsDiffer"), &["cluster lab"]);
+    far.expect_event(KIND, "app", "SettingsDiffer");
+    assert_eq!(lab.cloudflare().balancing.balancers[0]["steering_policy"], "random");
+    lab.cluster.apply(&balancer(steering));
+    far.expect(KIND, "app", "SettingsApplied", "True/SettingsApplied");
+    settles(|| (share(&lab, "far", &[]), share(&lab, "near", &[("lab-region", "WEU")])), (200, 200));
+    assert!(lab.get(HOST).header("set-cookie").starts_with("__cflb="));
+    load.assert_lossless(&lab);
+
+    // Frozen, it cannot start its connector again.
+    far_edgepod.signal(Signal::SIGSTOP);
+    far_edgepod.children("cloudflared").into_iter().for_each(|pid| edgepod_lab::process::signal(pid, Signal::SIGKILL));
+    settles(healthy, "1/2");
+    assert_eq!(share(&lab, "near", &[]), 200);
+    let pools = lab.cluster.field(KIND, "app", "/status/pools");
+    assert_eq!([&pools[0]["cluster"], &pools[0]["health"], &pools[1]["health"]], ["far", "Unhealthy", "Healthy"]);
+    far_edgepod.signal(Signal::SIGCONT);
+    settles(healthy, "2/2");
+
+    // The first cluster leaves, and takes its DNS record with it. Then the last goes back to plain DNS.
+    let load = Load::start(&lab, HOST);
+    let theirs = lab.cloudflare().balancing.pools[1].clone();
+    lab.cluster.delete(KIND, "app");
+    lab.cluster.expect_gone(KIND, "app");
+    assert_eq!(counts(&lab), [1, 1, 1]);
+    assert_eq!(lab.cloudflare().balancing.pools[0], theirs);
+    lab.cluster.delete("Ingress", "app");
+    settles(|| lab.cluster.list("DnsRecord").len(), 0);
+    far.delete(KIND, "app");
+    far.expect_gone(KIND, "app");
+    assert_eq!((counts(&lab), lab.get(HOST).outcome()), ([0; 3], "far".into()));
+    load.assert_lossless(&lab);
+}
+
+#[test]
+fn an_annotation_is_the_short_form_and_needs_the_subscription() {
+    let mut lab = lab();
+    lab.cluster.install_gateway_api();
+    lab.set("EDGEPOD_BALANCE_SERVICES", true).set("EDGEPOD_SERVICE_DOMAIN", "example.org").start_ready();
+    lab.cloudflare().balancing.is_unsubscribed = true;
+    let _app = lab.backend("app");
+    lab.publish("app", HOST, "app");
+    let load = Load::start(&lab, HOST);
+    lab.annotate("Ingress", "app", SHORT, "true");
+    assert_contains(&lab.cluster.expect_event("Ingress", "app", "NoSubscription"), &["subscribe", "plain DNS"]);
+    let generated = format!("edgepod-system/{}", text(&lab.cluster.list(KIND)[0]["metadata"]["name"]));
+    lab.cluster.expect(KIND, &generated, "Ready", "False/NoSubscription");
+    lab.cloudflare().balancing.is_unsubscribed = false;
+    lab.annotate("Ingress", "app", SHORT, "30");
+    lab.cluster.expect(KIND, &generated, "Ready", "True/Ready");
+    let pool = text(&lab.cloudflare().balancing.pools[0]["id"]).to_owned();
+    settles(|| lab.cloudflare().balancing.balancers[0]["random_steering"]["pool_weights"][&pool].clone(), 0.3);
+
+    // Neither a slip in the annotation nor a move to the long form makes the pool again.
+    lab.annotate("Ingress", "app", SHORT, "300");
+    lab.cluster.expect_event("Ingress", "app", "InvalidAnnotation");
+    lab.cluster.apply(&balancer("monitor: {path: /healthz}"));
+    lab.cluster.expect_gone(KIND, &generated);
+    settles(|| lab.cloudflare().balancing.monitors[0]["path"].clone(), "/healthz");
+    assert_eq!(lab.cloudflare().balancing.pools[0]["id"], pool);
+    lab.cluster.expect(KIND, "app", "Ready", "True/Ready");
+    assert_eq!(stdout(&lab.cli(&["plan"])), "Nothing would change at Cloudflare.\n");
+    lab.cluster.delete(KIND, "app");
+    settles(|| counts(&lab), [0; 3]);
+    load.assert_lossless(&lab);
+
+    lab.cluster.patch(
+        "Service",
+        "app",
+        json!({"spec": {"type": "LoadBalancer", "loadBalancerClass": "cloudflare.unmango.dev/tunnel"}}),
+    );
+    lab.cluster.apply(&gateway("web", "cloudflare", "{name: http, port: 80, protocol: HTTP}"));
+    lab.annotate("Gateway", "web", SHORT, "true");
+    lab.cluster.apply(&route("wild", "*.example.com", &format!("{{{}}}", to("app"))));
+    let names = || {
+        lab.cloudflare()
+            .balancing
+            .balancers
+            .iter()
+            .map(|it| text(&it["name"]).to_owned())
+            .collect::<std::collections::BTreeSet<_>>()
+    };
+    settles(|| Vec::from_iter(names()), ["*.example.com", "app-default.example.org"]);
+    assert_eq!(lab.get("any.example.com").json()["host"], "any.example.com");
+    assert_contains(&stdout(&lab.cli(&["uninstall", "--yes"])), &["delete load balancer *.example.com", "delete pool"]);
+    assert_eq!(counts(&lab), [0; 3]);
+}
+
+#[test]
+fn a_load_balancer_takes_nothing_that_is_someone_elses() {
+    let lab = running();
+    lab.namespace("team");
+    let _backends = ["app", "team/theirs"].map(|place| lab.backend(place));
+    lab.cloudflare().add_record("example.com", "A", HOST, "198.51.100.1");
+    lab.put(ingress("app", HOST, "app"));
+    lab.cluster.apply(&object(KIND, "team/grab", &format!("{{hostname: {HOST}}}")));
+    assert_contains(&lab.cluster.expect(KIND, "team/grab", "Ready", "False/RefNotPermitted"), &["Ingress default/app"]);
+    lab.cluster.apply(&balancer("steering: {regions: {Europe: [lab]}}"));
+    assert_contains(&lab.cluster.expect(KIND, "app", "Ready", "False/InvalidSteering"), &["WEU"]);
+    lab.cluster.apply(&balancer("weight: 50"));
+    assert_contains(&lab.cluster.expect(KIND, "app", "Ready", "False/ForeignRecord"), &["takeover=true"]);
+    assert_eq!(counts(&lab), [0; 3]);
+
+    let (pools, balancers) = (
+        format!("/accounts/{ACCOUNT}/load_balancers/pools"),
+        format!("/zones/{}/load_balancers", lab.zone_id("example.com")),
+    );
+    let pool = lab
+        .cloudflare()
+        .as_person("POST", &pools, json!({"name": "old", "origins": [{"name": "a", "address": "198.51.100.1"}]}))
+        .unwrap();
+    let fields = json!({"name": HOST, "proxied": true, "default_pools": [pool["id"]], "fallback_pool": pool["id"]});
+    let before = lab.cloudflare().as_person("POST", &balancers, fields).unwrap();
+    lab.cluster.apply(&balancer("steering: {regions: {WEU: [lab]}}"));
+    assert_contains(&lab.cluster.expect(KIND, "app", "SettingsApplied", "False/SettingsDiffer"), &["person"]);
+    let joined = lab.cloudflare().balancing.balancers[0].clone();
+    assert_eq!(
+        (&joined["default_pools"][0], items(&joined["default_pools"]).len(), &joined["steering_policy"]),
+        (&pool["id"], 2, &json!(""))
+    );
+    assert_eq!(joined["region_pools"], json!({}));
+    for place in ["team/grab", "app"] {
+        lab.cluster.delete(KIND, place);
+        lab.cluster.expect_gone(KIND, place);
+    }
+    let mut after = lab.cloudflare().balancing.balancers[0].clone();
+    assert_eq!(after["random_steering"].as_object_mut().unwrap().remove("pool_weights"), Some(json!({})));
+    assert_eq!(after["random_steering"]["default_weight"].as_f64(), Some(1.0));
+    after["random_steering"] = before["random_steering"].clone();
+    assert_eq!((after, counts(&lab)), (before, [1, 1, 0]));
+}
+
+#[test]
+fn a_load_balancer_cannot_take_a_hostname_from_another_namespace() {
+    let lab = running();
+    lab.namespace("team");
+    let _backends = ["app", "team/theirs"].map(|place| lab.backend(place));
+    lab.cluster.apply(&object(KIND, "team/grab", &format!("{{hostname: {HOST}, tunnels: [{{name: default}}]}}")));
+    lab.cluster.expect(KIND, "team/grab", "Ready", "False/NotServed");
+    lab.put(ingress("team/first", HOST, "theirs"));
+    lab.cluster.expect(KIND, "team/grab", "Ready", "True/Ready");
+
+    lab.cluster.delete("Ingress", "team/first");
+    lab.put(ingress("app", HOST, "app"));
+    lab.cluster.expect(KIND, "team/grab", "Ready", "False/RefNotPermitted");
+    assert_eq!(counts(&lab), [0; 3]);
+    lab.expect(HOST, "app");
+
+    // Ages are counted in seconds.
+    sleep(Duration::from_secs(1));
+    let drained = json!({"cloudflare.unmango.dev/load-balancer": "0"});
+    lab.put(annotated(ingress("team/later", HOST, "theirs"), drained));
+    lab.put(ingress("team/other", "other.example.com", "theirs"));
+    lab.expect("other.example.com", "theirs");
+    assert_eq!((lab.get(HOST).outcome().as_str(), counts(&lab)), ("app", [0; 3]));
+}
