@@ -52,7 +52,7 @@ generate: build ## Write the CRDs and deploy/
 	@$(FETCH) lint
 	deploy/generate $(EDGEPOD)
 
-golden: ## Rewrite the expected output in tests/golden
+golden: ## Rewrite the expected output in tests/golden, and docs/reference.md
 	UPDATE_GOLDEN=1 cargo test --locked --workspace --test golden
 
 image: ## Build target/edgepod-image.tar, with no container engine
@@ -86,6 +86,6 @@ undeploy: ## Uninstall the chart. Nothing is deleted at Cloudflare
 
 # Their objects have finalizers, so the CRDs would hang, or a running controller would delete tunnels and records.
 uninstall: ## Delete edgepod's CRDs, after `edgepod uninstall` has released their objects
-	@! kubectl get cloudflaretunnels,cloudflareds,dnsrecords,cloudflareloadbalancers -A -o jsonpath='{..finalizers}' 2>/dev/null | grep -q unmango || \
+	@! kubectl get cloudflaretunnels,cloudflareds,dnsrecords,cloudflareloadbalancers,cloudflareaccesspolicies -A -o jsonpath='{..finalizers}' 2>/dev/null | grep -q unmango || \
 		{ echo 'Some objects still stand for things at Cloudflare. Run `edgepod uninstall` first.' >&2; exit 1; }
 	kubectl delete --ignore-not-found -f charts/edgepod/files/crds.yaml

@@ -12,6 +12,7 @@ pub mod cloudflare;
 mod cluster;
 mod controller;
 mod dataplane;
+mod diagnose;
 mod envoy;
 mod handoff;
 pub mod model;

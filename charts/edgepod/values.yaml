@@ -68,6 +68,38 @@ services:
   # Give the hostnames of LoadBalancer Services a Cloudflare load balancer, which is a paid add-on.
   loadBalancer: false
 
+# A way in that needs no CNI and is never handed off. Each hostname turns its part on.
+rescue:
+  # The Kubernetes API.
+  apiHostname: ""
+  # The node's SSH.
+  sshHostname: ""
+  sshPort: 22
+  # Who may come in. With no entry, the hostnames stay closed until a CloudflareAccessPolicy names the tunnel.
+  allow:
+    emails: []
+    emailDomains: []
+    # Ids of Access groups, and of service tokens.
+    groups: []
+    serviceTokens: []
+
+lan:
+  # Also serve every hostname on all IPv4 addresses of the node, with no Cloudflare in front.
+  enabled: false
+  httpPort: 18080
+  httpsPort: 18443
+  # The node's ports that a Gateway's UDP listeners may have.
+  udpPorts: 18000-18099
+
+metrics:
+  # For the Prometheus operator. It needs healthHost: 0.0.0.0.
+  podMonitor: false
+  alerts: false
+  # A ConfigMap that Grafana's sidecar finds.
+  dashboard: false
+  # For all three, such as the `release` that kube-prometheus-stack selects by.
+  labels: {}
+
 # All on the node's own network.
 ports:
   # /healthz, /readyz and /metrics.
@@ -89,6 +121,8 @@ envoy:
 log:
   level: info
   format: json
+  # A JSON line for each request, on standard output.
+  access: false
 
 crds:
   # They stay when the release is uninstalled.

@@ -7,6 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub const DELETIONS_HELD: &str = "DeletionsHeld";
+pub const LAN_READY: &str = "LanReady";
 
 /// edgepod makes this object and reports on it.
 #[derive(CustomResource, JsonSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -41,6 +42,8 @@ pub struct EdgePodStatus {
     #[serde(default)]
     pub zones: Vec<String>,
     pub handoff: Option<Handoff>,
+    /// The settings that bear on routing, as JSON, so that `edgepod status` sees what the controller sees.
+    pub settings: Option<String>,
     #[serde(default)]
     pub conditions: Vec<Condition>,
 }

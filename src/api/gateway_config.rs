@@ -23,6 +23,8 @@ pub struct GatewayConfigSpec {
     pub template: Option<TunnelTemplate>,
     /// Admits HTTPS listeners, and sends the public traffic of their hostnames to them.
     pub publish_https: Option<bool>,
+    /// Gives each Gateway a Service for clients on the LAN, with every listener on its own port. It implies proxies.
+    pub lan: Option<bool>,
     /// Gives these Gateways' tunnels proxy Deployments, even while the others stay in the edge pod.
     pub dedicated: Option<bool>,
     /// Shapes the proxy pods, once there are any.

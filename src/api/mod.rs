@@ -2,6 +2,7 @@
 
 #![allow(clippy::duplicated_attributes, reason = "printer columns of one type look like duplicates")]
 
+pub mod access_policy;
 pub mod cloudflared;
 pub mod condition;
 pub mod dns_record;
@@ -29,6 +30,7 @@ pub fn crds() -> Vec<CustomResourceDefinition> {
         with_optional_spec(edge_pod::EdgePod::crd()),
         load_balancer::CloudflareLoadBalancer::crd(),
         tunnel_binding::crd(),
+        access_policy::CloudflareAccessPolicy::crd(),
     ]
 }
 

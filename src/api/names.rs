@@ -9,6 +9,8 @@ pub const PUBLISHED: &str = "cloudflare.unmango.dev/Published";
 
 /// The CloudflareTunnel, in edgepod's namespace, that is used unless another is asked for.
 pub const DEFAULT_TUNNEL: &str = "default";
+/// The CloudflareTunnel of the rescue path, and its CloudflareAccessPolicy.
+pub const RESCUE: &str = "rescue";
 /// The EdgePod, in edgepod's namespace, that describes the install.
 pub const INSTALL: &str = "edgepod";
 
@@ -19,6 +21,7 @@ pub const TENANT_ROLE: &str = "edgepod-tenant";
 pub const TUNNEL_FINALIZER: &str = "cloudflaretunnel.cloudflare.unmango.dev/finalizer";
 pub const CLOUDFLARED_FINALIZER: &str = "cloudflared.unmango.dev/finalizer";
 pub const DNS_RECORD_FINALIZER: &str = "dnsrecord.cloudflare.unmango.dev/finalizer";
+pub const ACCESS_FINALIZER: &str = "cloudflareaccesspolicy.cloudflare.unmango.dev/finalizer";
 pub const BALANCER_FINALIZER: &str = "cloudflareloadbalancer.cloudflare.unmango.dev/finalizer";
 
 pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
@@ -43,6 +46,10 @@ pub const DNS: &str = "cloudflare.unmango.dev/dns";
 pub const TAKEOVER: &str = "cloudflare.unmango.dev/takeover";
 /// `"true"`, or this cluster's weight: the short form of a CloudflareLoadBalancer.
 pub const LOAD_BALANCER: &str = "cloudflare.unmango.dev/load-balancer";
+/// `required`: the object is not served without a CloudflareAccessPolicy.
+pub const ACCESS: &str = "cloudflare.unmango.dev/access";
+/// `only` keeps an object off the tunnel, and `"false"` off the LAN path.
+pub const LAN: &str = "cloudflare.unmango.dev/lan";
 /// On a CloudflareTunnel: other namespaces' Services may use it.
 pub const SHARED: &str = "cloudflare.unmango.dev/shared";
 /// On the EdgePod: lets one held set of deletions go ahead.

@@ -5,6 +5,7 @@ mod objects;
 pub mod read;
 pub mod report;
 
+use crate::api::condition::{Condition, READY};
 use crate::api::edge_pod::{Handoff, Placement, Stage};
 use crate::api::names;
 use crate::handoff::{proxy_name, workloads::gateway_service};
@@ -141,6 +142,17 @@ impl Outcome {
                 }
                 has_changed |= self.patch(&id, &service);
             }
+        }
+        for want in translation.records.iter().filter(|_| !translation.access.is_empty()) {
+            let ready = json!({"status": {"conditions": [Condition::unless(READY, None)]}});
+            has_changed |= self.patch(&("DnsRecord".into(), want.key.clone()), &ready);
+        }
+        for (key, plan) in &translation.access {
+            let ready = Condition::unless(READY, plan.fault.as_ref());
+            let applications: BTreeMap<_, _> = plan.hosts.keys().map(|host| (host, host)).collect();
+            let keys = json!({"keys": [{"kty": "oct", "alg": "HS256", "k": "Y2hlY2s"}]}).to_string();
+            let status = json!({"conditions": [ready], "applications": applications, "teamDomain": "team.cloudflareaccess.com", "keys": keys});
+            has_changed |= self.patch(&("CloudflareAccessPolicy".into(), key.clone()), &json!({"status": status}));
         }
         has_changed |=
             self.patch(&("EdgePod".into(), settings.own(names::INSTALL)), &json!({"status": {"handoff": handoff}}));

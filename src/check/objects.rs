@@ -35,6 +35,7 @@ pub fn insert(snapshot: &mut Snapshot, object: &Value) -> Option<Result<(), Stri
         |it, object| put(&mut it.dns_records, object),
         |it, object| put(&mut it.tunnel_bindings, object),
         |it, object| put(&mut it.load_balancers, object),
+        |it, object| put(&mut it.access_policies, object),
         |it, object| put(&mut it.installs, object),
     ];
     stores.into_iter().find_map(|store| store(snapshot, object))

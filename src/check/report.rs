@@ -159,7 +159,7 @@ impl Object {
         let reasons: BTreeSet<_> = self.refusals.iter().map(|refusal| refusal.reason.as_str()).collect();
         match self.kind.as_str() {
             _ if !reasons.is_empty() => format!("Refused: {}", Vec::from_iter(reasons).join(", ")),
-            "DnsRecord" | "Cloudflared" | "CloudflareLoadBalancer" => "Accepted".into(),
+            "DnsRecord" | "Cloudflared" | "CloudflareAccessPolicy" | "CloudflareLoadBalancer" => "Accepted".into(),
             _ if self.status.is_null() => "Ignored: nothing here ties it to a class of edgepod's".into(),
             _ => "Accepted".into(),
         }

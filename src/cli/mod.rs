@@ -1,17 +1,22 @@
 //! The commands that a person or a pod runs.
 
 mod check;
+mod doctor;
 mod handoff;
+mod kubeconfig;
+mod look;
 mod options;
 mod plan;
 mod run;
+mod status;
 mod survey;
 mod uninstall;
+mod ways_in;
 
 use crate::controller::Role;
 use crate::telemetry::health;
 use anyhow::Context;
-use clap::{Parser, Subcommand, ValueEnum};
+use clap::{CommandFactory, Parser, Subcommand, ValueEnum};
 use std::io::Write;
 use std::process::ExitCode;
 use std::time::Duration;
@@ -36,6 +41,14 @@ enum Command {
     Proxy(run::ProxyArguments),
     /// Show the edge pod that the pod network works
     Canary(run::CanaryArguments),
+    /// Show each hostname's way from DNS to its endpoints
+    Status(status::Arguments),
+    /// Find the first thing that is broken, and say how to cure it
+    Doctor(doctor::Arguments),
+    /// Print a kubeconfig that goes through the rescue path
+    Kubeconfig(kubeconfig::Arguments),
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
     /// Translate manifests offline, and print what edgepod would make of them
     Check(check::Arguments),
     /// Print what would change at Cloudflare
@@ -98,6 +111,14 @@ impl Command {
             Self::Uninstall(arguments) => uninstall::run(arguments).await,
             Self::Probe { check, state } => probe(check, state).await,
             Self::Crds => crds(),
+            Self::Status(arguments) => status::run(arguments).await,
+            Self::Doctor(arguments) => doctor::run(arguments).await,
+            Self::Kubeconfig(arguments) => kubeconfig::run(arguments).await,
+            Self::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Cli::command(), "edgepod", &mut script);
+                Ok(std::io::stdout().write_all(&script)?)
+            }
         }
     }
 }

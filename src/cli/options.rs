@@ -72,8 +72,13 @@ pub struct Translation {
     /// Give the hostnames of LoadBalancer Services a Cloudflare load balancer, unless they say otherwise
     #[arg(long, env = "EDGEPOD_BALANCE_SERVICES")]
     balance_services: bool,
+    /// Write a JSON line for each request to standard output
+    #[arg(long, env = "EDGEPOD_ACCESS_LOG")]
+    access_log: bool,
     #[command(flatten)]
     pub state: StateDir,
+    #[command(flatten)]
+    ways_in: super::ways_in::WaysIn,
 }
 
 #[derive(Args)]
@@ -124,6 +129,9 @@ impl Translation {
             claim_classless: self.claim_classless_services,
             service_domain: self.service_domain.clone(),
             balance_services: self.balance_services,
+            rescue: self.ways_in.rescue(),
+            lan: self.ways_in.lan(),
+            logs_requests: self.access_log,
             gateway_class: self.gateway_class_enabled.then(|| (self.gateway_class_name.clone(), parameters)),
         }
     }
@@ -158,8 +166,16 @@ impl Cloudflare {
     }
 
     pub fn client(&self, dry_run: bool) -> anyhow::Result<cloudflare::Client> {
-        let fallback =
-            std::env::var("CLOUDFLARE_BASE_URL").ok().filter(|text| !text.is_empty() && self.api_url.is_none());
+        self.client_at(None, dry_run)
+    }
+
+    /// `installed` is the address that the install uses. A flag or a variable goes before it.
+    pub fn client_at(&self, installed: Option<String>, dry_run: bool) -> anyhow::Result<cloudflare::Client> {
+        let fallback = std::env::var("CLOUDFLARE_BASE_URL")
+            .ok()
+            .filter(|text| !text.is_empty())
+            .or(installed)
+            .filter(|_| self.api_url.is_none());
         let fallback = fallback
             .map(|text| api_url(&text))
             .transpose()
@@ -174,7 +190,7 @@ fn api_url(text: &str) -> Result<url::Url, &'static str> {
     url.ok_or("write a URL such as https://api.cloudflare.com/client/v4")
 }
 
-fn api_server(text: &str) -> Result<http::Uri, &'static str> {
+pub fn api_server(text: &str) -> Result<http::Uri, &'static str> {
     let url = if text.contains("://") { text.parse::<http::Uri>() } else { format!("https://{text}").parse() };
     url.ok()
         .filter(|url| url.scheme_str() == Some("https"))
@@ -187,14 +203,14 @@ fn cluster_name(text: &str) -> Result<String, &'static str> {
     valid.then(|| text.into()).ok_or("write 1 to 32 lower-case letters, digits and hyphens")
 }
 
-fn domain(text: &str) -> Result<String, &'static str> {
+pub fn domain(text: &str) -> Result<String, &'static str> {
     crate::model::hostname::normalise(text)
         .ok()
         .filter(|name| !name.starts_with('*'))
         .ok_or("write a domain such as example.com")
 }
 
-fn port_range(text: &str) -> Result<RangeInclusive<u16>, &'static str> {
+pub fn port_range(text: &str) -> Result<RangeInclusive<u16>, &'static str> {
     let (first, last) = text.split_once('-').unwrap_or((text, text));
     let range = first.parse().ok().zip(last.parse().ok()).map(|(first, last)| first..=last);
     range

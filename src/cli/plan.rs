@@ -3,7 +3,7 @@
 use super::{options, options::Output, survey::Survey};
 use crate::api::{condition::PENDING, names::APPROVE_DELETIONS};
 use crate::cloudflare::dns::{Inputs, Outcome, Syncer};
-use crate::cloudflare::{Action, Change, NoJournal, balancer, tunnel::Run};
+use crate::cloudflare::{Action, Change, NoJournal, access, balancer, tunnel::Run};
 use crate::model::dns::Intent;
 use crate::model::{Fault, Kind, Source, hostname::Host};
 use crate::translate::{Metadata, balancer::BalancerIntent, write::Verb};
@@ -44,6 +44,7 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
     plan.tunnels(&survey).await?;
     plan.records(&survey).await?;
     plan.balancers(&survey).await?;
+    plan.access(&survey).await?;
     let mut out = std::io::stdout();
     match arguments.output {
         Output::Json => writeln!(out, "{}", serde_json::to_string_pretty(&plan)?)?,
@@ -166,6 +167,22 @@ impl Plan {
                     .unwrap_or_else(|error| Some(error.fault()))
                     .into_iter()
                     .for_each(|it| self.block(&source, it)),
+            }
+        }
+        Ok(())
+    }
+
+    async fn access(&mut self, survey: &Survey) -> anyhow::Result<()> {
+        let (client, owner, readings) = (&survey.cloudflare, &survey.view.owner, &mut access::Readings::default());
+        for (key, plan) in &survey.view.translation.access {
+            let (memory, changes) = (&mut plan.object.status.clone().unwrap_or_default().memory, &mut self.changes);
+            let mut run = access::Run { client, owner, key, memory, journal: &NoJournal, readings, changes };
+            match run.sync(&plan.object.spec, &plan.hosts, &survey.reach.zones).await {
+                Err(error) if error.is_transient() => return Err(error.into()),
+                outcome => outcome
+                    .err()
+                    .into_iter()
+                    .for_each(|it| self.block(&key.of(Kind::CloudflareAccessPolicy), it.fault())),
             }
         }
         Ok(())

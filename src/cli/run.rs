@@ -123,6 +123,8 @@ pub async fn run(arguments: Arguments, role: Role) -> anyhow::Result<()> {
     let (plane, stop, released) = (DataPlane::default(), CancellationToken::new(), CancellationToken::new());
     let mut settings = cluster.settings(&cloudflare);
     let Handoff { handoff: policy, standby, handoff_settle: settle, controller_replicas, control_address } = handoff;
+    // Only the edge pod can serve these.
+    let standby = standby || settings.translation.rescue.is_some() || settings.translation.lan.is_some();
     (settings.role, settings.handoff) =
         (role, HandoffSettings { policy, standby, settle, controller_replicas, control_address });
     let access = AccessWatcher::new(cloudflare.client(dry_run)?, cloudflare.token());

@@ -5,16 +5,13 @@ use crate::api::tunnel::TunnelMemory;
 use crate::cloudflare::Client;
 use crate::cloudflare::account::{Reach, reach};
 use crate::cloudflare::tunnel::Wanted;
-use crate::cluster::{values, watch::Cache};
+use crate::cluster::values;
 use crate::controller::{Settings, View, tunnels};
 use crate::telemetry::logs;
 use crate::translate::{Metadata, tunnel::TunnelPlan};
 use anyhow::{Context, anyhow};
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::time::Duration;
-
-const LIST_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub struct Survey {
     pub kube: kube::Client,
@@ -40,11 +37,7 @@ impl Survey {
     pub async fn again(cluster: &options::Cluster, options: &options::Cloudflare) -> anyhow::Result<Self> {
         let cloudflare = connect(options, true)?;
         let kube = cluster.locator().connect().await.map_err(anyhow::Error::msg)?.client;
-        let cache = Cache::new(kube.clone());
-        let mut snapshot = tokio::select! {
-            snapshot = cache.next() => snapshot,
-            _ = tokio::time::timeout(LIST_TIMEOUT, cache.run(&cluster.translation.namespace)) => anyhow::bail!("cannot list {}", cache.unsynced().join(", ")),
-        };
+        let mut snapshot = super::look::list(&kube, &cluster.translation.namespace).await?;
         let reach = reach(&cloudflare).await.map_err(|error| anyhow!(error))?;
         snapshot.zones = Some(Arc::new(reach.zones.clone()));
         let mut settings = cluster.settings(options);

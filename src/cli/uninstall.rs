@@ -4,7 +4,7 @@ use super::options;
 use super::survey::{self, Survey};
 use crate::api::condition::PENDING;
 use crate::api::names::{TENANT_ROLE, TUNNEL_ID_LABEL, UNINSTALLED};
-use crate::cloudflare::{Change, Client, Error, NoJournal, balancer, dns::Syncer, tunnel::Run};
+use crate::cloudflare::{Change, Client, Error, NoJournal, access, balancer, dns::Syncer, tunnel::Run};
 use crate::cluster::write::{self, Handle};
 use crate::controller::remove_workloads;
 use crate::model::{Key, Kind, hostname::Host};
@@ -158,6 +158,17 @@ async fn remove_at_cloudflare(survey: &Survey, client: &Client) -> Result<Vec<Ch
             .remove()
             .await?;
     }
+    // Last, so that nothing that still answers is left unguarded. What a retained tunnel may serve keeps its guard.
+    let (readings, published) = (&mut access::Readings::default(), &survey.view.translation.published);
+    for (key, policy) in snapshot.access_policies.iter() {
+        let memory = &mut policy.status.clone().unwrap_or_default().memory;
+        if !published.iter().any(|it| retained(it.tunnel.clone()) && memory.applications.contains_key(it.host.as_str()))
+        {
+            access::Run { client, owner, key, memory, journal: &NoJournal, readings, changes: &mut changes }
+                .remove()
+                .await?;
+        }
+    }
     Ok(changes)
 }
 
@@ -168,6 +179,7 @@ async fn release_objects(survey: &Survey) -> anyhow::Result<()> {
         snapshot.cloudflareds.keys().map(|key| key.of(Kind::Cloudflared)).collect(),
         snapshot.dns_records.keys().map(|key| key.of(Kind::DnsRecord)).collect(),
         snapshot.load_balancers.keys().map(|key| key.of(Kind::CloudflareLoadBalancer)).collect(),
+        snapshot.access_policies.keys().map(|key| key.of(Kind::CloudflareAccessPolicy)).collect(),
     ];
     let release = |source| Write::finalizer(source, snapshot.metadata(source)?, finalizer_of(source.kind)?, false);
     let writes: Vec<_> = kinds.iter().flatten().filter_map(release).collect();

@@ -78,6 +78,16 @@ impl Client {
         parse(&call, &self.envelope(&call, None).await?)
     }
 
+    /// JSON that anyone may read, asked for without the token.
+    pub(super) async fn fetch_public(&self, url: &str) -> Result<Value, Error> {
+        let fetch = async {
+            let reply = timeout(CALL_TIMEOUT, self.transport.send(Request::get(url).body(Bytes::new())?)).await??;
+            anyhow::ensure!(reply.status().is_success(), "the answer is {}", reply.status());
+            Ok(serde_json::from_slice(reply.body())?)
+        };
+        fetch.await.map_err(|error| Error::Unavailable(format!("cannot read {url}: {error:#}")))
+    }
+
     /// The whole list or an error: a list that changes while it is paged can skip entries.
     pub(super) async fn list<T: DeserializeOwned>(
         &self,
@@ -183,6 +193,7 @@ impl Client {
                     .map(|call| *call + WINDOW);
                 let Some(free_at) = budget_back.max(state.paused_until).filter(|free_at| *free_at > now) else {
                     state.recent_calls.push_back(now);
+                    metrics::cloudflare_calls_left(BUDGET - state.recent_calls.len());
                     return Ok(());
                 };
                 free_at

@@ -13,6 +13,9 @@ const NETWORKS: &str = "Account / Cloudflare One Networks / Edit";
 const DNS: &str = "Zone / DNS / Edit, for this zone";
 const POOLS: &str = "Account / Load Balancing: Monitors and Pools / Edit";
 const BALANCERS: &str = "Zone / Load Balancers / Edit, for this zone";
+const ACCESS: &str = "Account / Access: Apps and Policies / Edit";
+const TEAM: &str = "Account / Access: Organizations, Identity Providers, and Groups / Read";
+const CERTIFICATES: &str = "Zone / SSL and Certificates / Read";
 const ZONE: &str = "Zone / Zone / Read";
 
 pub struct Call<E> {
@@ -88,6 +91,10 @@ pub fn records_named(zone: &str, name: &str) -> Call<Endpoint> {
 
 pub fn change_records(zone: &str, batch: Value) -> Call<Endpoint> {
     Call::new("change DNS records", DNS, Method::POST, &["zones", zone, "dns_records", "batch"]).body(batch)
+}
+
+pub fn list_certificates(zone: &str) -> Call<Endpoint> {
+    Call::new("list certificates", CERTIFICATES, Method::GET, &["zones", zone, "ssl", "certificate_packs"])
 }
 
 pub fn find_tunnels(account: &str, name: &str) -> Call<Endpoint> {
@@ -234,5 +241,57 @@ impl BalancerCalls<'_> {
 
     pub fn pool_health(self, pool: &str) -> Call<Endpoint> {
         self.on(Collection::Pools, Method::GET, &[pool, "health"])
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum AccessKind {
+    Application,
+    Policy,
+}
+
+impl AccessKind {
+    pub fn noun(self) -> &'static str {
+        match self {
+            Self::Application => "Access application",
+            Self::Policy => "Access policy",
+        }
+    }
+}
+
+/// The calls on one account's Access.
+#[derive(Clone, Copy)]
+pub struct AccessCalls<'a> {
+    pub account: &'a str,
+}
+
+impl AccessCalls<'_> {
+    fn on(self, kind: AccessKind, method: Method, rest: &[&str]) -> Call<Endpoint> {
+        let (collection, read, change) = match kind {
+            AccessKind::Application => ("apps", "list Access applications", "change an Access application"),
+            AccessKind::Policy => ("policies", "list Access policies", "change an Access policy"),
+        };
+        let path = [&["accounts", self.account, "access", collection], rest].concat();
+        Call::new(if method == Method::GET { read } else { change }, ACCESS, method, &path)
+    }
+
+    pub fn list(self, kind: AccessKind) -> Call<Endpoint> {
+        self.on(kind, Method::GET, &[])
+    }
+
+    pub fn create(self, kind: AccessKind, object: Value) -> Call<Endpoint> {
+        self.on(kind, Method::POST, &[]).body(object)
+    }
+
+    pub fn replace(self, kind: AccessKind, id: &str, object: Value) -> Call<Endpoint> {
+        self.on(kind, Method::PUT, &[id]).body(object)
+    }
+
+    pub fn delete(self, kind: AccessKind, id: &str) -> Call<Endpoint> {
+        self.on(kind, Method::DELETE, &[id])
+    }
+
+    pub fn organization(self) -> Call<Endpoint> {
+        Call::new("read the team's domain", TEAM, Method::GET, &["accounts", self.account, "access", "organizations"])
     }
 }

@@ -63,6 +63,22 @@ impl Owner {
         with_comment(format!("{PREFIX}{}:{}:{settings}", self.id, digest(&[host.as_str()], 12)), host.as_str())
     }
 
+    /// `edgepod:1:OWNER:OBJECT`, after the part that a login page shows first.
+    pub fn access_name(&self, object: &Key, readable: &str) -> String {
+        format!(
+            "{} {PREFIX}{}:{}",
+            &readable[..readable.floor_char_boundary(MAX_COMMENT)],
+            self.id,
+            object_digest(object)
+        )
+    }
+
+    /// Stands for the policy that made it, if this install did.
+    pub fn access_object<'a>(&self, name: &'a str) -> Option<&'a str> {
+        let [owner, object] = fields(name)?[..] else { return None };
+        self.is(owner).then_some(object)
+    }
+
     pub fn route_comment(&self, comment: &str) -> String {
         with_comment(format!("{PREFIX}{}", self.id), comment)
     }
@@ -141,6 +157,7 @@ mod tests {
             owner.record_comment(&object, "a.example.com", &cname("t.example"), "hi"),
             "edgepod:1:home:062827190f9c:f112f220 hi"
         );
+        assert_eq!(owner.access_name(&object, "a.example.com"), "a.example.com edgepod:1:home:062827190f9c");
         assert_eq!(owner.route_comment(""), "edgepod:1:home");
         let host = Host::parse(Some("a.example.com")).unwrap();
         assert_eq!(owner.pool_description(&host, "x"), "edgepod:1:home:7653e4959f8e:x a.example.com");

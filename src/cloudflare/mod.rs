@@ -1,12 +1,15 @@
 //! Cloudflare: the API client, and read-plan-apply for what edgepod owns there.
 
+pub mod access;
 pub mod account;
 pub mod balancer;
 mod client;
+mod compare;
 pub mod dns;
 mod endpoints;
 mod error;
 pub mod mark;
+pub mod probe;
 mod transport;
 pub mod tunnel;
 
@@ -21,7 +24,7 @@ use std::fmt;
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Change {
     pub action: Action,
-    /// `tunnel`, `rules`, `route`, `record`, `monitor`, `pool` or `load balancer`.
+    /// `tunnel`, `rules`, `route`, `record`, `monitor`, `pool`, `load balancer`, `Access policy` or `Access application`.
     pub kind: &'static str,
     pub name: String,
     pub detail: String,

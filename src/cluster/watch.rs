@@ -101,6 +101,7 @@ impl Cache {
             self.everywhere(&every, |snapshot| &mut snapshot.dns_records),
             self.everywhere(&every, |snapshot| &mut snapshot.tunnel_bindings),
             self.everywhere(&every, |snapshot| &mut snapshot.load_balancers),
+            self.everywhere(&every, |snapshot| &mut snapshot.access_policies),
             self.everywhere(&ours, |snapshot| &mut snapshot.deployments),
             self.everywhere(&ours, |snapshot| &mut snapshot.daemon_sets),
             self.everywhere(&ours, |snapshot| &mut snapshot.role_bindings),
@@ -254,5 +255,6 @@ fn complain<K: Watched>(error: &watcher::Error, log: &mut OnChange) {
 
 /// The Gateway API need not be installed, and an upgrade may come before the CRDs that it adds.
 fn is_optional<K: Watched>() -> bool {
-    K::group(&()) == gateway::GROUP || matches!(&*K::kind(&()), "TunnelBinding" | "CloudflareLoadBalancer")
+    K::group(&()) == gateway::GROUP
+        || matches!(&*K::kind(&()), "TunnelBinding" | "CloudflareLoadBalancer" | "CloudflareAccessPolicy")
 }

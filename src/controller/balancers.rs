@@ -54,6 +54,7 @@ pub(super) async fn run(mut context: Context<'_>) {
             if std::mem::replace(&mut state.synced_for, inputs) != inputs
                 || state.due.is_some_and(|due| due <= Instant::now())
             {
+                crate::telemetry::metrics::reconcile("load_balancer");
                 let is_unsettled = state.pass(&context, &view, &access, &source, plan).await;
                 if is_unsettled {
                     state.looks = Some(Backoff::new(FIRST_LOOK, Duration::from_secs(86_400)));

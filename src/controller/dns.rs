@@ -3,13 +3,13 @@
 use super::{Context, View, WRITE_RETRY, access::Access, journal::StatusJournal};
 use crate::api::condition::{self, Condition, READY, succeed};
 use crate::api::dns_record::{DnsRecord, DnsRecordStatus};
-use crate::api::edge_pod::{DELETIONS_HELD, EdgePod, EdgePodStatus};
-use crate::api::names::{APPROVE_DELETIONS, DNS_RECORD_FINALIZER, UNINSTALLED};
+use crate::api::edge_pod::{DELETIONS_HELD, EdgePod, EdgePodStatus, LAN_READY};
+use crate::api::names::{APPROVE_DELETIONS, DNS_RECORD_FINALIZER, SERVED_BY, UNINSTALLED};
 use crate::backoff::Backoff;
 use crate::cloudflare::dns::{Inputs, Outcome, Report, Syncer};
 use crate::cloudflare::{Error, Journal};
 use crate::cluster::write;
-use crate::model::{Fault, Key, Kind, fingerprint};
+use crate::model::{Fault, Key, Kind, dns::Want, fingerprint};
 use crate::translate::{Metadata, write::Write};
 use serde_json::json;
 use std::collections::{BTreeSet, HashSet, VecDeque};
@@ -19,6 +19,8 @@ use tokio::time::{Instant, sleep_until};
 /// Each recent change adds this to the time between passes: one edit goes at once, and a thousand share a few calls.
 const SPACING_PER_CHANGE: Duration = Duration::from_millis(50);
 const LONGEST_SPACING: Duration = Duration::from_secs(10);
+/// A new hostname waits this long, so that an Access policy that was applied with it is seen before it resolves.
+const POLICY_TIME: Duration = Duration::from_secs(1);
 const RECENT: Duration = Duration::from_secs(20);
 
 struct ZoneJournal<'a> {
@@ -41,6 +43,17 @@ struct Pacing {
 }
 
 impl Pacing {
+    fn has_new_hostname(&self, view: &View) -> bool {
+        let is_known =
+            |want: &Want| self.known.as_ref().is_some_and(|it| it.contains(&fingerprint(&(&want.key, &want.intent))));
+        let is_generated =
+            |key| view.snapshot.dns_records.get(key).is_some_and(|it| it.metadata.annotation(SERVED_BY).is_some());
+        view.translation
+            .records
+            .iter()
+            .any(|want| want.last_zone.is_none() && !is_known(want) && is_generated(&want.key))
+    }
+
     /// Notes a pass over `view`. Returns when the next may start.
     fn after(&mut self, view: &View) -> Instant {
         let now: HashSet<_> =
@@ -75,6 +88,10 @@ pub(super) async fn run(mut context: Context<'_>) {
             if (std::mem::replace(&mut epoch, access.epoch) != access.epoch) | must_reread {
                 syncer.forget();
             }
+            crate::telemetry::metrics::reconcile("dns");
+            if pacing.has_new_hostname(&view) {
+                sleep_until(Instant::now() + POLICY_TIME).await;
+            }
             let without_zone = count_without_zone(&report);
             report = match &access.reach {
                 Err(fault) => {
@@ -104,7 +121,8 @@ pub(super) async fn run(mut context: Context<'_>) {
             .outcomes
             .iter()
             .filter_map(|(key, outcome)| record_write(key, view.snapshot.dns_records.get(key)?, outcome));
-        let writes: Vec<_> = records.chain(install_write(install, &view, &access, syncer.tracked(), &report)).collect();
+        let writes: Vec<_> =
+            records.chain(install_write(settings, install, &view, &access, syncer.tracked(), &report)).collect();
         let failed = !write::perform_all(context.kube, &writes).await.is_empty();
         drop(view);
         sleep_until(next_pass).await;
@@ -152,6 +170,7 @@ fn record_write(key: &Key, object: &DnsRecord, outcome: &Outcome) -> Option<Writ
 }
 
 fn install_write(
+    settings: &super::Settings,
     install: &EdgePod,
     view: &View,
     access: &Access,
@@ -160,13 +179,17 @@ fn install_write(
 ) -> Option<Write> {
     let (metadata, old) = (&install.metadata, install.status.clone().unwrap_or_default());
     let fault = access.reach.clone().err().or(report.held.clone()).or(report.failure.as_ref().map(Error::fault));
-    let conditions =
+    let mut conditions =
         vec![Condition::unless(READY, fault.as_ref()), Condition::when(DELETIONS_HELD, report.held.as_ref())];
+    let mut faults = view.translation.faults.iter();
+    let lan = faults.find(|(source, fault)| source.kind == Kind::EdgePod && fault.reason == "ListenerFailed");
+    conditions.extend(settings.translation.lan.as_ref().map(|_| Condition::unless(LAN_READY, lan.map(|(_, it)| it))));
     let new = EdgePodStatus {
         observed_generation: metadata.generation,
         owner_id: Some(view.owner.id.clone()),
         zones: zones.iter().cloned().collect(),
         handoff: old.handoff.clone(),
+        settings: serde_json::to_string(&settings.translation).ok(),
         conditions: succeed(&old.conditions, conditions, metadata.generation),
     };
     Write::status(&metadata.key().of(Kind::EdgePod), metadata, &old, &new)

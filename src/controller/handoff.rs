@@ -148,7 +148,7 @@ impl Reconciler<'_> {
             };
             tunnels.push(TunnelSight {
                 key: key.clone(),
-                wanted: auto || plan.proxy.dedicated,
+                wanted: (auto || plan.proxy.dedicated) && !context.settings.translation.is_rescue(key),
                 proven,
                 lost: hearsay.lost,
                 was_connected: hearsay.was_connected,

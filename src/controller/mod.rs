@@ -3,6 +3,7 @@
 //! Everything here runs in one task, so state is shared without locks.
 
 pub mod access;
+mod access_policies;
 mod balancers;
 mod certificates;
 mod cloudflareds;
@@ -10,6 +11,7 @@ mod dns;
 mod events;
 mod handoff;
 mod journal;
+mod look;
 mod lookups;
 mod offer;
 mod tenancy;
@@ -151,19 +153,25 @@ impl Context<'_> {
     }
 }
 
-impl Settings {
-    pub fn owner(&self, snapshot: &Snapshot) -> Option<Owner> {
-        let uid = snapshot.namespaces.get(&Key::new("", "kube-system"))?.metadata.uid.as_deref()?;
-        Some(Owner::new(self.cluster_name.as_deref(), uid))
-    }
+fn owner(snapshot: &Snapshot, cluster_name: Option<&str>) -> Option<Owner> {
+    let uid = snapshot.namespaces.get(&Key::new("", "kube-system"))?.metadata.uid.as_deref()?;
+    Some(Owner::new(cluster_name, uid))
+}
 
-    pub fn view(&self, snapshot: Snapshot) -> Option<View> {
-        let owner = self.owner(&snapshot)?;
-        let settings = translate::Settings { owner_id: owner.id.clone(), ..self.translation.clone() };
-        let mut translation = translate(&snapshot, &settings);
+impl View {
+    fn new(snapshot: Snapshot, settings: &translate::Settings, owner: Owner) -> Self {
+        let mut translation =
+            translate(&snapshot, &translate::Settings { owner_id: owner.id.clone(), ..settings.clone() });
         let (whole, handoff) =
             (Arc::new(std::mem::take(&mut translation.model)), snapshot.handoff(&settings.namespace));
-        Some(View { snapshot, translation, whole, handoff, owner })
+        Self { snapshot, translation, whole, handoff, owner }
+    }
+}
+
+impl Settings {
+    pub fn view(&self, snapshot: Snapshot) -> Option<View> {
+        let owner = owner(&snapshot, self.cluster_name.as_deref())?;
+        Some(View::new(snapshot, &self.translation, owner))
     }
 
     /// The object's, or else the setting's, or else the token's.
@@ -218,7 +226,7 @@ impl Controller<'_> {
         self.hub.connected(&connection.client);
         let cache = Cache::new(connection.client.clone());
         let follow = async {
-            let mut next = std::pin::pin!(self.next_view(&cache, extras));
+            let mut next = std::pin::pin!(self.next_view(&cache, extras, &connection.url));
             let first = loop {
                 match timeout(Duration::from_secs(2), &mut next).await {
                     Ok(view) => break view,
@@ -231,7 +239,7 @@ impl Controller<'_> {
             let views = watch::Sender::new(first);
             let translate = async {
                 loop {
-                    views.send_replace(self.next_view(&cache, extras).await);
+                    views.send_replace(self.next_view(&cache, extras, &connection.url).await);
                 }
             };
             let (kube, accesses) = (&connection.client, self.access.subscribe());
@@ -311,7 +319,7 @@ impl Controller<'_> {
     }
 
     /// Translates the next state of the cluster and hands its model to the data plane.
-    async fn next_view(&self, cache: &Cache, extras: &Extras) -> Arc<View> {
+    async fn next_view(&self, cache: &Cache, extras: &Extras, api_server: &http::Uri) -> Arc<View> {
         let mut waits = 0..MAX_WAITS;
         loop {
             let mut snapshot = cache.next().await;
@@ -320,13 +328,16 @@ impl Controller<'_> {
             snapshot.readings = extras.reader.subscribe().borrow().clone();
             snapshot.refused_services = extras.refused_services.borrow().clone();
             snapshot.zones = access.reach.as_ref().ok().map(|reach| Arc::new(reach.zones.clone()));
+            snapshot.api_server = api_server
+                .host()
+                .map(|host| (host.trim_matches(['[', ']']).into(), api_server.port_u16().unwrap_or(443)));
             snapshot.verdicts = self.hub.verdicts.borrow().clone();
             snapshot.verdicts.rejected.extend(self.plane.verdicts.borrow().rejected.clone());
             snapshot.verdicts.held.extend(self.plane.verdicts.borrow().held.clone());
             let started = Instant::now();
             let Some(mut view) = self.settings.view(snapshot) else { continue };
             let took = started.elapsed();
-            metrics::translation();
+            metrics::translation(view.translation.faults.len(), format!("{:?}", view.handoff.phase));
             let Translation { external_names, references, .. } = &view.translation;
             let is_first = self.last_whole.borrow().is_none();
             let has_waited =
@@ -367,6 +378,7 @@ async fn reconcile(mut context: Context<'_>) {
                 tenancy::run(each.clone()),
                 tunnels::run(each.clone()),
                 balancers::run(each.clone()),
+                access_policies::run(each.clone()),
                 cloudflareds::run(each.clone()),
                 handoff::run(each.clone()),
                 dns::run(each),

@@ -195,6 +195,7 @@ impl Tunnel<'_> {
         }
         let resync =
             settings.resync.max(RESYNC_PER_TUNNEL * self.view.translation.tunnels.len().saturating_sub(10) as u32);
+        crate::telemetry::metrics::reconcile("tunnel");
         let outcome = self.sync(state, wanted, resync).await;
         let settled = outcome.is_ok() && state.faults.is_empty() && (local == 0 || state.seen.instances > Some(0));
         let transient = outcome.as_ref().is_err_and(Error::is_transient);

@@ -72,7 +72,12 @@ pub async fn run(plane: &DataPlane, server: &xds::Server, connectors: &watch::Se
 fn is_listener(source: &Source) -> bool {
     matches!(
         source.kind,
-        Kind::CloudflareTunnel | Kind::Gateway | Kind::ListenerSet | Kind::Service | Kind::TunnelBinding
+        Kind::CloudflareTunnel
+            | Kind::Gateway
+            | Kind::ListenerSet
+            | Kind::Service
+            | Kind::TunnelBinding
+            | Kind::EdgePod
     )
 }
 
@@ -149,7 +154,7 @@ impl Publisher<'_> {
         }
         let mut model = Model::clone(desired);
         model.listeners.retain(|name, listener| {
-            listener.routes.retain(|route| !held.contains(&route.rule.source));
+            let now: Vec<_> = listener.routes.extract_if(.., |route| held.contains(&route.rule.source)).collect();
             let Some(before) = self.accepted.listeners.get(name) else { return !held.contains(&listener.source) };
             let routes: Vec<_> = before.routes.iter().filter(|route| held.contains(&route.rule.source)).collect();
             let chains = if held.contains(&listener.source) { before.chains.as_slice() } else { &[] };
@@ -162,7 +167,8 @@ impl Publisher<'_> {
                 let last = || self.accepted.endpoints.get(&upstream.target).cloned().unwrap_or_default();
                 model.endpoints.entry(upstream.target.clone()).or_insert_with(last);
             }
-            listener.routes.extend(routes.into_iter().cloned());
+            let of = |source: &Source| now.iter().filter(|it| it.rule.source == *source).collect::<Vec<_>>();
+            listener.routes.extend(routes.into_iter().map(|route| route.held_under(&of(&route.rule.source))));
             true
         });
         // What is held may name certificates that nothing else does. Those that others share go on being renewed.

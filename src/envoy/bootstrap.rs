@@ -20,7 +20,7 @@ const XDS_CLUSTER: &str = "xds";
 const MAX_REGEX_PROGRAM: f64 = 10.0 * crate::model::pattern::MAX_PROGRAM as f64;
 
 /// The bootstrap as a binary protobuf file.
-pub fn encode(xds_socket: &Path, admin_socket: &Path) -> Vec<u8> {
+pub fn encode(xds_socket: &Path, admin_socket: &Path, statistics: impl Iterator<Item = String>) -> Vec<u8> {
     let xds = Cluster {
         name: XDS_CLUSTER.into(),
         connect_timeout: seconds(5),
@@ -68,14 +68,16 @@ pub fn encode(xds_socket: &Path, admin_socket: &Path) -> Vec<u8> {
         layered_runtime: Some(bootstrap::LayeredRuntime { layers: vec![layer] }),
         // With no limit stated, Envoy warns at every start.
         overload_manager: Some(OverloadManager { resource_monitors: vec![monitor], ..Default::default() }),
-        // Statistics are most of what a cluster costs, and only one is read.
+        // Statistics are most of what a cluster costs, so only those that are read are kept.
         stats_config: Some(StatsConfig {
             stats_matcher: Some(StatsMatcher {
                 stats_matcher: Some(stats_matcher::StatsMatcher::InclusionList(ListStringMatcher {
-                    patterns: vec![StringMatcher {
-                        match_pattern: Some(MatchPattern::Exact(ACTIVE_REQUESTS.into())),
-                        ..Default::default()
-                    }],
+                    patterns: statistics
+                        .map(|name| StringMatcher {
+                            match_pattern: Some(MatchPattern::Exact(name)),
+                            ..Default::default()
+                        })
+                        .collect(),
                 })),
             }),
             ..Default::default()

@@ -3,9 +3,9 @@
 //! The generated types carry no descriptors. Their `Debug` text has every field's name, so that is what is read.
 
 use super::{Config, Resources};
-use envoy_types::pb::envoy::config::{cluster, endpoint, listener, route};
+use envoy_types::pb::envoy::config::{cluster, core, endpoint, listener, route};
 use envoy_types::pb::envoy::extensions::filters::{http, listener as first, network, udp};
-use envoy_types::pb::envoy::extensions::{transport_sockets::tls, upstreams};
+use envoy_types::pb::envoy::extensions::{access_loggers::stream, transport_sockets::tls, upstreams};
 use prost::{Message, Name};
 use serde_json::{Map, Value, json};
 
@@ -19,6 +19,7 @@ pub fn render(config: &Config) -> Value {
         "clusters": all(&config.clusters),
         "endpoints": all(&config.endpoints),
         "secrets": all(&config.secrets),
+    "filters": all(&config.filters),
     })
 }
 
@@ -31,6 +32,10 @@ fn any(type_url: &str, bytes: &[u8]) -> Value {
         text::<route::v3::RouteConfiguration>,
         text::<cluster::v3::Cluster>,
         text::<endpoint::v3::ClusterLoadAssignment>,
+        text::<core::v3::TypedExtensionConfig>,
+        text::<http::jwt_authn::v3::JwtAuthentication>,
+        text::<http::jwt_authn::v3::PerRouteConfig>,
+        text::<stream::v3::StdoutAccessLog>,
         text::<tls::v3::Secret>,
         text::<tls::v3::UpstreamTlsContext>,
         text::<tls::v3::DownstreamTlsContext>,

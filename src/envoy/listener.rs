@@ -1,6 +1,8 @@
 //! Listeners. An HTTP one holds no route, so a route change never replaces it.
 
-use super::{NEVER, action::INVALID_BACKEND, flag, from_ads, number, private_socket, socket_address, tls};
+use super::{
+    NEVER, access, action::INVALID_BACKEND, flag, from_ads, number, private_socket, request_log, socket_address, tls,
+};
 use crate::model::chain::{Chain, Share};
 use crate::model::{self, Origin};
 use envoy_types::pb::envoy::config::core::v3::{self as core, socket_address::Protocol};
@@ -28,11 +30,11 @@ pub fn table_name(listener: &str, chain: Option<&Chain>) -> String {
     chain.map_or_else(|| listener.into(), |chain| format!("{listener} {}", chain.server_name))
 }
 
-pub fn build(name: &str, listener: &model::Listener) -> Listener {
+pub fn build(name: &str, listener: &model::Listener, logs_requests: bool) -> Listener {
     let origin = &listener.origin;
     let filter_chain = |chain: Option<&Chain>| {
         let stream = chain.and_then(|chain| chain.stream.as_ref());
-        let config = stream.map_or_else(|| http(table_name(name, chain), origin), |shares| tcp(shares));
+        let config = stream.map_or_else(|| http(table_name(name, chain), origin, logs_requests), |shares| tcp(shares));
         let name = if stream.is_some() { "tcp" } else { "http" }.into();
         FilterChain {
             filter_chain_match: chain.filter(|chain| !chain.server_name.is_any()).map(|chain| FilterChainMatch {
@@ -117,7 +119,7 @@ fn tcp(shares: &[Share]) -> Any {
     })
 }
 
-fn http(table: String, origin: &Origin) -> Any {
+fn http(table: String, origin: &Origin, logs_requests: bool) -> Any {
     let filter = |name: &str, config: Any, disabled: bool| HttpFilter {
         name: name.into(),
         config_type: Some(http_filter::ConfigType::TypedConfig(config)),
@@ -132,8 +134,13 @@ fn http(table: String, origin: &Origin) -> Any {
             route_config_name: table,
         })),
         // A route with a CORS policy turns that filter on. The others do not pay for it.
-        http_filters: vec![filter(CORS_FILTER, pack_any(Cors {}), true), filter("router", pack_any(router), false)],
+        http_filters: vec![
+            access::filter(),
+            filter(CORS_FILTER, pack_any(Cors {}), true),
+            filter("router", pack_any(router), false),
+        ],
         upgrade_configs: vec![manager::UpgradeConfig { upgrade_type: "websocket".into(), ..Default::default() }],
+        access_log: logs_requests.then(|| request_log::build(origin)).into_iter().collect(),
         stream_idle_timeout: NEVER,
         normalize_path: flag(true),
         strip_trailing_host_dot: true,

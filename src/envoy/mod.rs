@@ -1,10 +1,12 @@
 //! From the model to Envoy's resources. No I/O.
 
+mod access;
 mod action;
 pub mod bootstrap;
 mod cluster;
 pub mod json;
 mod listener;
+mod request_log;
 mod route;
 mod tls;
 
@@ -39,6 +41,7 @@ pub struct Config {
     pub listeners: Resources,
     pub routes: Resources,
     pub secrets: Resources,
+    pub filters: Resources,
 }
 
 impl Config {
@@ -62,9 +65,13 @@ impl Config {
                 });
                 continue;
             }
-            add(&mut config.listeners, &previous.listeners, name, &(&listener.origin, &listener.chains), || {
-                pack_any(listener::build(name, listener))
-            });
+            add(
+                &mut config.listeners,
+                &previous.listeners,
+                name,
+                &(&listener.origin, &listener.chains, model.logs_requests),
+                || pack_any(listener::build(name, listener, model.logs_requests)),
+            );
             let http_chains = listener.chains.iter().filter(|chain| chain.stream.is_none()).map(Some);
             for chain in http_chains.chain(listener.chains.is_empty().then_some(None)) {
                 let table = listener::table_name(name, chain);
@@ -76,6 +83,14 @@ impl Config {
                 add(&mut config.secrets, &previous.secrets, name, &store.get(name), || pack_any(store.secret(name)));
             }
             upstreams.extend(listener.upstreams());
+        }
+        // Only an HTTP listener asks for it.
+        if !config.routes.is_empty() {
+            let routes = model.listeners.values().flat_map(|listener| &listener.routes);
+            let guards: std::collections::BTreeSet<_> = routes.filter_map(|route| route.guard.as_deref()).collect();
+            add(&mut config.filters, &previous.filters, access::FILTER, &guards, || {
+                pack_any(access::settings(&guards))
+            });
         }
         for upstream in upstreams {
             let (name, addresses) = (upstream.name(), addresses_of(upstream));

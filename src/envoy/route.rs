@@ -1,6 +1,6 @@
 //! Virtual hosts and what their routes match.
 
-use super::{action, lots};
+use super::{access, action, lots};
 use crate::model::route::{Matcher, PathMatch, Route, TextMatch};
 use crate::model::{Listener, chain::Chain, hostname::Host};
 use envoy_types::pb::envoy::config::core::v3::header_value_option::HeaderAppendAction;
@@ -11,6 +11,17 @@ use std::collections::BTreeMap;
 const VISITOR: &str = "%REQ(cf-connecting-ip)%";
 const PEER: &str = "%DOWNSTREAM_DIRECT_REMOTE_ADDRESS_WITHOUT_PORT%";
 const UNTRUSTED: [&str; 3] = ["forwarded", "x-forwarded-port", "x-envoy-external-address"];
+
+/// Apps believe these because Cloudflare writes them.
+const CLOUDFLARES: [&str; 7] = [
+    access::TOKEN_HEADER,
+    "cf-access-authenticated-user-email",
+    "cf-connecting-ipv6",
+    "cf-ipcountry",
+    "cf-ray",
+    "cf-visitor",
+    "true-client-ip",
+];
 
 const MISDIRECTED: u32 = 421;
 
@@ -27,7 +38,11 @@ pub fn configuration(name: &str, listener: &Listener, chain: Option<&Chain>) -> 
         routes.sort_by(|a, b| a.precedence(b));
         virtual_host(
             host,
-            routes.iter().map(|it| route::Route { r#match: Some(matcher(it)), ..action::route(&it.rule, entrance) }),
+            routes.iter().map(|it| {
+                let mut route = route::Route { r#match: Some(matcher(it)), ..action::route(&it.rule, entrance) };
+                route.typed_per_filter_config.extend(it.guard.as_deref().map(access::demand));
+                route
+            }),
         )
     });
     // A client that reuses a connection for another certificate's host is told to make a new one.
@@ -50,7 +65,13 @@ pub fn configuration(name: &str, listener: &Listener, chain: Option<&Chain>) -> 
         name: name.into(),
         virtual_hosts: served.chain(others).collect(),
         ignore_port_in_host_matching: true,
-        request_headers_to_remove: forwarded.iter().map(|(name, _)| *name).chain(UNTRUSTED).map(String::from).collect(),
+        request_headers_to_remove: forwarded
+            .iter()
+            .map(|(name, _)| *name)
+            .chain(UNTRUSTED)
+            .chain(CLOUDFLARES.into_iter().filter(|_| address == PEER))
+            .map(String::from)
+            .collect(),
         request_headers_to_add: forwarded
             .into_iter()
             .map(|(name, format)| action::header(name, format.into(), HeaderAppendAction::OverwriteIfExistsOrAdd))

@@ -84,8 +84,13 @@ impl Control {
     }
 
     pub(super) async fn model(&self, peer: SocketAddr, known: u64) -> anyhow::Result<ModelReply> {
-        self.post(peer, wire::MODEL_PATH, &ModelRequest { known, reads_chains: true }, wire::LONG_POLL + REPORT_TIMEOUT)
-            .await
+        self.post(
+            peer,
+            wire::MODEL_PATH,
+            &ModelRequest { known, reads_chains: true, reads_guards: true },
+            wire::LONG_POLL + REPORT_TIMEOUT,
+        )
+        .await
     }
 
     async fn post<T: DeserializeOwned>(

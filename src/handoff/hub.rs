@@ -254,6 +254,10 @@ impl Hub {
         if !request.reads_chains {
             Arc::make_mut(&mut model).listeners.retain(|_, listener| listener.chains.is_empty());
         }
+        if !request.reads_guards {
+            let routes = Arc::make_mut(&mut model).listeners.values_mut().flat_map(|listener| &mut listener.routes);
+            routes.filter(|route| route.guard.is_some()).for_each(|route| route.rule = route.rule.refusing(503));
+        }
         Ok(ModelReply { version, model: (version != request.known).then_some(model) })
     }
 

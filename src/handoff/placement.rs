@@ -63,5 +63,6 @@ pub fn for_proxy(
         required_connector: Some(name),
         listeners,
         standby: false,
+        logs_requests: whole.logs_requests,
     }
 }

@@ -24,6 +24,8 @@ pub struct ModelRequest {
     pub known: u64,
     /// A proxy that does not would serve a TLS listener as plain HTTP, so it is sent none.
     pub reads_chains: bool,
+    /// One that does not would serve a route under Access to anyone, so it is sent that route closed.
+    pub reads_guards: bool,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]

@@ -36,6 +36,7 @@ pub struct Model {
     pub required_connector: Option<String>,
     /// There is nothing to serve here, so not even Envoy runs.
     pub standby: bool,
+    pub logs_requests: bool,
 }
 
 impl Model {
@@ -96,7 +97,7 @@ pub fn tunnel_of(listener: &str) -> &str {
 pub enum Origin {
     Loopback(u16),
     Socket(PathBuf),
-    /// A proxy pod's own address. cloudflared does not feed it, so its clients' headers are not believed.
+    /// Every address of a proxy pod or, on the LAN path, of the node. cloudflared does not feed it, so its clients' headers are not believed.
     Pod(u16),
     PodUdp(u16),
 }

@@ -17,7 +17,21 @@ pub struct Route {
     /// It is only for visitors who came by plain HTTP.
     #[serde(default)]
     pub plain_only: bool,
+    #[serde(default)]
+    pub guard: Option<Arc<Guard>>,
+    /// Its rule refuses, for Access or because it is not served this way.
+    #[serde(default)]
+    pub is_closed: bool,
     pub rule: Arc<Rule>,
+}
+
+/// The Cloudflare Access application whose token a request must carry.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Guard {
+    pub team_domain: String,
+    pub audience: String,
+    /// A JWKS.
+    pub keys: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Hash, Serialize, Deserialize)]
@@ -155,7 +169,30 @@ pub enum PathEdit {
     Prefix(String),
 }
 
+impl Rule {
+    /// It keeps its place, so that no wider rule gets its requests, and goes before an equal rule of its source.
+    pub fn refusing(&self, status: u16) -> Arc<Self> {
+        Arc::new(Self {
+            action: Action::Respond(status),
+            position: 0,
+            cors: None,
+            edits: HeaderEdits::default(),
+            ..self.clone()
+        })
+    }
+}
+
 impl Route {
+    /// An earlier version of a route, under the Access that `now`, its source's present routes, are under.
+    pub fn held_under(&self, now: &[&Self]) -> Self {
+        let is_open = |route: &&Self| !route.is_closed && route.guard.is_none();
+        match now.iter().filter(|it| it.host == self.host).min_by_key(|it| (!it.is_closed, is_open(it))) {
+            Some(same) if !same.is_closed => Self { guard: same.guard.clone(), ..self.clone() },
+            None if now.iter().all(is_open) => self.clone(),
+            _ => Self { is_closed: true, rule: self.rule.refusing(503), ..self.clone() },
+        }
+    }
+
     /// Gateway API's precedence, which also satisfies Ingress: the route that sorts first is tried first.
     pub fn precedence(&self, other: &Self) -> Ordering {
         self.rank().cmp(&other.rank())

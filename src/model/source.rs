@@ -49,6 +49,7 @@ pub enum Kind {
     Service,
     TunnelBinding,
     CloudflareLoadBalancer,
+    CloudflareAccessPolicy,
 }
 
 impl Kind {
@@ -66,6 +67,7 @@ impl Kind {
             Self::Service => "Service",
             Self::TunnelBinding => "TunnelBinding",
             Self::CloudflareLoadBalancer => "CloudflareLoadBalancer",
+            Self::CloudflareAccessPolicy => "CloudflareAccessPolicy",
             Self::GRPCRoute => "GRPCRoute",
 
             Self::TLSRoute => "TLSRoute",
@@ -86,6 +88,7 @@ impl Kind {
             | Self::DnsRecord
             | Self::TunnelBinding
             | Self::CloudflareLoadBalancer
+            | Self::CloudflareAccessPolicy
             | Self::EdgePod => "cloudflare.unmango.dev/v1alpha1",
             _ => "gateway.networking.k8s.io/v1",
         }

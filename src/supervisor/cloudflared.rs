@@ -3,7 +3,7 @@
 use super::process::{Child, clean_command};
 use super::{PROBE_TIMEOUT, SILENCE, Settings, output::Label};
 use crate::model::{Connector, digest};
-use crate::telemetry::health;
+use crate::telemetry::{children, health};
 use nix::sys::signal::Signal;
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
@@ -56,7 +56,7 @@ pub struct Cloudflared {
     /// How Cloudflare knows this connector.
     pub id: Option<String>,
     spec: Connector,
-    metrics: SocketAddr,
+    pub metrics: SocketAddr,
     answered: Option<Instant>,
     give_up_at: Option<Instant>,
 }
@@ -145,9 +145,7 @@ impl Cloudflared {
     async fn requests(&self) -> Option<(u64, u64)> {
         let reply = health::get(TcpStream::connect(self.metrics), "/metrics", PROBE_TIMEOUT).await.ok()?;
         let text = std::str::from_utf8(reply.body()).ok()?;
-        let value = |name: &str| {
-            Some(text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' '))?.parse::<f64>().ok()? as u64)
-        };
+        let value = |name: &str| children::figure(text, name);
         Some((value("cloudflared_tunnel_concurrent_requests_per_tunnel")?, value("cloudflared_tunnel_total_requests")?))
     }
 }

@@ -3,7 +3,7 @@
 use super::cloudflared::{Cloudflared, Protocol};
 use super::{RESTARTS, STABLE, Settings, envoy, probe_interval};
 use crate::model::Connector;
-use crate::telemetry::{logs::OnChange, metrics};
+use crate::telemetry::{children, logs::OnChange, metrics};
 use std::collections::BTreeMap;
 use std::time::Duration;
 use tokio::sync::watch;
@@ -67,6 +67,7 @@ impl Connectors {
         loop {
             let Some(spec) = self.spec(&tunnel) else {
                 self.report(&tunnel, Some(false));
+                children::follow_connector(&tunnel, None);
                 for process in running.drain(..) {
                     draining.spawn(process.drain(self.settings.drain_timeout));
                 }
@@ -119,6 +120,7 @@ impl Connectors {
             let connected = running.iter().find(|process| process.connected);
             connected.into_iter().for_each(|process| drop(self.last_id.send_replace(process.id.clone())));
             self.report(&tunnel, Some(connected.is_some()));
+            children::follow_connector(&tunnel, connected.or(running.last()).map(|process| process.metrics));
 
             let newest = running.last();
             let interval = newest

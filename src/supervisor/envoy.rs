@@ -3,7 +3,7 @@
 use super::process::{Child, clean_command};
 use super::{PROBE_TIMEOUT, RESTARTS, SILENCE, STABLE, Settings, output::Label, probe_interval};
 use crate::envoy::bootstrap::ACTIVE_REQUESTS;
-use crate::telemetry::{health, logs::OnChange, metrics};
+use crate::telemetry::{children, health, logs::OnChange, metrics};
 use http::Method;
 use std::io;
 use std::path::PathBuf;
@@ -87,7 +87,7 @@ async fn wind_down(settings: &Settings, stop: &CancellationToken, drained: &Canc
             .await
             .map(|reply| String::from_utf8_lossy(reply.body()).into_owned())
             .unwrap_or_default();
-        let is_busy = stats.lines().any(|line| line.strip_prefix(ACTIVE_REQUESTS).is_some_and(|count| count != ": 0"));
+        let is_busy = children::figure(&stats, ACTIVE_REQUESTS) > Some(0);
         idle_looks = if is_busy { 0 } else { idle_looks + 1 };
         sleep(Duration::from_millis(50)).await;
     }
@@ -99,7 +99,12 @@ fn admin_socket(settings: &Settings) -> PathBuf {
 
 fn start(settings: &Settings) -> io::Result<Child> {
     let path = settings.state_dir.join("envoy.pb");
-    let bootstrap = crate::envoy::bootstrap::encode(&settings.state_dir.join(XDS_SOCKET), &admin_socket(settings));
+    let bootstrap = crate::envoy::bootstrap::encode(
+        &settings.state_dir.join(XDS_SOCKET),
+        &admin_socket(settings),
+        children::envoy_statistics(),
+    );
+    children::follow_envoy(admin_socket(settings));
     // Not rewritten if it is right, so that a full folder does not stop a restart.
     if !std::fs::read(&path).is_ok_and(|stored| stored == bootstrap) {
         std::fs::write(&path, bootstrap)?;
@@ -107,7 +112,15 @@ fn start(settings: &Settings) -> io::Result<Child> {
     let level = if tracing::enabled!(tracing::Level::DEBUG) { "info" } else { "warn" };
     let mut command = clean_command(&settings.envoy, |_| false);
     command.arg("--config-path").arg(path).args(["--concurrency", &settings.envoy_workers.to_string()]);
-    command.args(["--disable-hot-restart", "--log-level", level, "--log-format", LOG_FORMAT]);
+    command.args([
+        "--disable-hot-restart",
+        "--file-flush-interval-msec",
+        "1000",
+        "--log-level",
+        level,
+        "--log-format",
+        LOG_FORMAT,
+    ]);
     Child::spawn(command, Label { child: "envoy", tunnel: None })
 }
 

@@ -1,4 +1,4 @@
-//! Merges a child's output into our own log.
+//! Merges a child's output into our own log. The log of requests goes to standard output as it is.
 
 use serde_json::{Map, Value};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
@@ -16,6 +16,10 @@ pub async fn forward(output: impl AsyncRead + Unpin, Label { child, tunnel }: La
     while (&mut output).take(MAX_LINE_BYTES).read_until(b'\n', &mut line).await.is_ok_and(|length| length > 0) {
         // Both children are told to write JSON. Anything else is a crash report.
         let mut fields: Map<String, Value> = serde_json::from_slice(&line).unwrap_or_default();
+        if fields.get("message").is_some_and(|message| message == "request") && !fields.contains_key("level") {
+            std::io::Write::write_all(&mut std::io::stdout(), &std::mem::take(&mut line)).ok();
+            continue;
+        }
         let mut take = |name: &str| fields.remove(name).and_then(|value| value.as_str().map(str::to_owned));
         let (level, message, error, _) = (take("level"), take("message"), take("error"), take("time"));
         let message =

@@ -1,6 +1,6 @@
 //! `/healthz`, `/readyz` and `/metrics`, on a TCP port for scrapers and on a unix socket for probes.
 
-use super::metrics;
+use super::{children, metrics};
 use anyhow::{Context, bail};
 use bytes::Bytes;
 use http::{Request, Response, StatusCode, header};
@@ -64,7 +64,8 @@ impl Health {
     fn answer(&self, stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static) {
         let health = self.clone();
         let service = service_fn(move |request: Request<_>| {
-            std::future::ready(Ok::<_, Infallible>(health.respond(request.uri().path())))
+            let (health, uri) = (health.clone(), request.uri().clone());
+            async move { Ok::<_, Infallible>(health.respond(uri.path()).await) }
         });
         let connection = http1::Builder::new()
             .timer(TokioTimer::new())
@@ -73,7 +74,7 @@ impl Health {
         tokio::spawn(tokio::time::timeout(Duration::from_secs(10), connection));
     }
 
-    fn respond(&self, path: &str) -> Response<Full<Bytes>> {
+    async fn respond(&self, path: &str) -> Response<Full<Bytes>> {
         let readiness = self.readiness.borrow().clone();
         let (status, media_type, body) = match (path, readiness) {
             ("/healthz", _) | ("/readyz", Ok(())) => (StatusCode::OK, "text/plain", "ok\n".into()),
@@ -81,7 +82,7 @@ impl Health {
             ("/metrics", readiness) => (
                 StatusCode::OK,
                 "application/openmetrics-text; version=1.0.0; charset=utf-8",
-                metrics::render(readiness.is_ok()),
+                metrics::render(readiness.is_ok(), &children::read().await),
             ),
             _ => (StatusCode::NOT_FOUND, "text/plain", "try /healthz, /readyz or /metrics\n".into()),
         };

@@ -19,6 +19,10 @@ struct Metrics {
     child_restarts: Family<Labels<1>, Counter>,
     routes: Gauge,
     ready: Gauge,
+    reconciles: Family<Labels<1>, Counter>,
+    budget: Gauge,
+    faults: Gauge,
+    phase: Family<[(&'static str, String); 1], Gauge>,
 }
 
 static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
@@ -43,21 +47,46 @@ static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
         push_seconds: add(to, "xds_push_seconds", "Time until Envoy had applied a change", buckets),
         child_restarts: add(to, "child_restarts", "Children that died or hung", Family::default()),
         routes: add(to, "routes", "Routes that Envoy serves", Gauge::default()),
+        reconciles: add(to, "reconciles", "Passes that compared Cloudflare with the cluster", Family::default()),
+        budget: add(
+            to,
+            "cloudflare_calls_left",
+            "Calls that the rate limit allowed, as of the last one",
+            Gauge::default(),
+        ),
+        faults: add(to, "faults", "Faults that are reported on objects", Gauge::default()),
+        phase: add(to, "handoff_phase", "1 for the phase that the hand-off is in", Family::default()),
         ready: add(to, "ready", "Whether /readyz passes", Gauge::default()),
         registry,
     }
 });
 
-pub fn render(ready: bool) -> String {
+pub fn render(ready: bool, children: &Registry) -> String {
     METRICS.ready.set(ready.into());
+    // A rate misses the first event of a series that starts with it.
+    ["envoy", "cloudflared"]
+        .into_iter()
+        .for_each(|child| drop(METRICS.child_restarts.get_or_create(&[("child", child)])));
     let mut text = String::new();
     // Writing to a String cannot fail.
+    prometheus_client::encoding::text::encode_registry(&mut text, children).ok();
     prometheus_client::encoding::text::encode(&mut text, &METRICS.registry).ok();
     text
 }
 
-pub fn translation() {
+pub fn translation(faults: usize, phase: String) {
     METRICS.translations.inc();
+    METRICS.faults.set(faults as i64);
+    METRICS.phase.clear();
+    METRICS.phase.get_or_create(&[("phase", phase)]).set(1);
+}
+
+pub fn reconcile(of: &'static str) {
+    METRICS.reconciles.get_or_create(&[("of", of)]).inc();
+}
+
+pub fn cloudflare_calls_left(count: usize) {
+    METRICS.budget.set(count as i64);
 }
 
 pub fn cloudflare_call(is_read: bool, status: Option<StatusCode>) {

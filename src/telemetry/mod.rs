@@ -1,5 +1,6 @@
 //! Logs, metrics and the health endpoints.
 
+pub mod children;
 pub mod health;
 pub mod logs;
 pub mod metrics;

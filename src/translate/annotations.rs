@@ -79,7 +79,9 @@ impl Pass<'_> {
             Kind::CloudflareTunnel => &["shared"],
             _ => &[],
         };
-        let known = [&["dns", "takeover", "load-balancer", "approve-deletions", "digest", "served-by"], own].concat();
+        let known =
+            [&["access", "lan", "dns", "takeover", "load-balancer", "approve-deletions", "digest", "served-by"], own]
+                .concat();
         self.report_unknown(source, metadata, names::PREFIX, &known);
         let balance = metadata.annotation(names::LOAD_BALANCER).map_or(Ok(Balance::Unsaid), Balance::parse);
         let balance = balance.map_err(|fault| self.fault(source, fault)).unwrap_or(Balance::Undecided);

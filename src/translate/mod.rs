@@ -1,6 +1,7 @@
 //! The pure step: from a snapshot of the cluster to a model, to plans for Cloudflare, and to the writes that
 //! bring statuses and generated objects up to date.
 
+pub mod access;
 mod annotations;
 mod backends;
 pub mod balancer;
@@ -10,24 +11,33 @@ mod dns;
 mod gateway;
 mod ingress;
 mod install;
+mod lan;
 mod references;
 mod report;
+mod rescue;
 mod service;
 mod sites;
 mod snapshot;
 pub mod tunnel;
 pub mod write;
 
+pub use dns::record_key;
 pub use gateway::private::Exposure;
+pub use lan::Lan;
+pub use report::unready;
+pub use rescue::Rescue;
+pub use sites::Published;
 pub use snapshot::{Lookups, Metadata, Snapshot, Store};
 
 use crate::api::names::DEFAULT_TUNNEL;
 use crate::model::{Fault, Key, Model, Source, dns::Want};
+use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Settings {
     /// edgepod's own namespace. Only objects in it may reach into the node.
     pub namespace: String,
@@ -43,6 +53,9 @@ pub struct Settings {
     pub service_domain: Option<String>,
     /// Our Services of type LoadBalancer get a Cloudflare load balancer unless they say otherwise.
     pub balance_services: bool,
+    pub rescue: Option<Rescue>,
+    pub lan: Option<Lan>,
+    pub logs_requests: bool,
 }
 
 impl Settings {
@@ -52,6 +65,11 @@ impl Settings {
 
     pub fn default_tunnel(&self) -> Key {
         self.own(DEFAULT_TUNNEL)
+    }
+
+    /// Whether the tunnel is never handed off.
+    pub fn is_rescue(&self, tunnel: &Key) -> bool {
+        self.rescue.is_some() && *tunnel == self.own(crate::api::names::RESCUE)
     }
 
     fn default_hostname(&self, service: &Key) -> Option<String> {
@@ -77,6 +95,9 @@ pub struct Translation {
     pub tunnels: BTreeMap<Key, tunnel::TunnelPlan>,
     pub cloudflareds: BTreeMap<Key, cloudflared::CloudflaredPlan>,
     pub balancers: BTreeMap<Key, balancer::BalancerPlan>,
+    pub access: BTreeMap<Key, access::AccessPlan>,
+    /// Each object's part in each public hostname.
+    pub published: Vec<Published>,
     /// One for each DnsRecord that exists.
     pub records: Vec<Want>,
     /// One for each DnsRecord that is about to.
@@ -100,6 +121,7 @@ pub fn translate(snapshot: &Snapshot, settings: &Settings) -> Translation {
         private_routes: BTreeMap::new(),
         balanced: BTreeMap::new(),
         spare_records: BTreeSet::new(),
+        policies: access::Policies::default(),
 
         references_from: BTreeMap::new(),
         wanted_children: BTreeSet::new(),
@@ -110,9 +132,18 @@ pub fn translate(snapshot: &Snapshot, settings: &Settings) -> Translation {
     let ingresses = ingress::translate(&mut pass);
     let gateways = gateway::translate(&mut pass);
     let services = service::translate(&mut pass);
+    rescue::translate(&mut pass);
+    let holders = sites::across_tunnels(&pass);
+    access::decide(&mut pass, &holders);
+    gateway::expose(&mut pass, &gateways);
+    let listeners = gateway::lan_sites(&mut pass, &gateways);
+    lan::translate(&mut pass, &holders, listeners);
+    access::apply(&mut pass);
+    lan::withhold(&mut pass);
     let mut served = sites::merge(&mut pass);
     tunnel::translate(&mut pass, &mut served);
     dns::translate(&mut pass, served);
+    access::plan(&mut pass);
     cloudflared::translate(&mut pass);
     write::remove_unwanted_children(&mut pass);
     report::collect(&mut pass);
@@ -120,6 +151,7 @@ pub fn translate(snapshot: &Snapshot, settings: &Settings) -> Translation {
     gateway::write_statuses(&mut pass, gateways);
     service::write_statuses(&mut pass, &services);
     (pass.out.model.endpoints, pass.out.external_names) = pass.backends.finish();
+    pass.out.model.logs_requests = settings.logs_requests;
     pass.out
 }
 
@@ -143,6 +175,7 @@ struct Pass<'a> {
     balanced: BTreeMap<crate::model::hostname::Host, BTreeSet<Key>>,
     /// DnsRecords that another cluster's record stands in for.
     spare_records: BTreeSet<Key>,
+    policies: access::Policies<'a>,
 
     /// Generated objects that stay. The others are deleted.
     wanted_children: BTreeSet<Source>,

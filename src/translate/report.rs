@@ -13,6 +13,12 @@ pub(super) fn collect(pass: &mut Pass) {
     for (source, message) in &snapshot.verdicts.rejected {
         let fault = match source.kind {
             Kind::CloudflareTunnel => Fault::new("ListenerFailed", listener_failed(message)),
+            Kind::EdgePod => Fault::new(
+                "ListenerFailed",
+                format!(
+                    "Envoy cannot listen for the LAN: {message}; free the port, or move lan.httpPort or lan.httpsPort"
+                ),
+            ),
             _ => Fault::new(
                 "RejectedByEnvoy",
                 format!("Envoy cannot take this object, so its last good version, if any, is still served: {message}"),
@@ -43,11 +49,15 @@ pub(super) fn collect(pass: &mut Pass) {
         .load_balancers
         .iter()
         .filter_map(|(key, it)| Some((key.of(Kind::CloudflareLoadBalancer), &it.status.as_ref()?.conditions)));
+    let policies = snapshot
+        .access_policies
+        .iter()
+        .filter_map(|(key, it)| Some((key.of(Kind::CloudflareAccessPolicy), &it.status.as_ref()?.conditions)));
     for (source, conditions) in balancers {
         let failing = conditions.iter().filter(|condition| !condition.is_true());
         failing.for_each(|it| pass.fault_unless_pending(&source, Fault::new(&it.reason, &it.message)));
     }
-    for (source, conditions) in tunnels.chain(connectors).chain(records).chain(installs) {
+    for (source, conditions) in tunnels.chain(connectors).chain(records).chain(installs).chain(policies) {
         if let Some(fault) = unready(conditions) {
             pass.fault(&source, fault);
         }
@@ -55,7 +65,7 @@ pub(super) fn collect(pass: &mut Pass) {
 }
 
 /// Why an object is not ready, unless it is only waiting.
-pub(super) fn unready(conditions: &[Condition]) -> Option<Fault> {
+pub fn unready(conditions: &[Condition]) -> Option<Fault> {
     let ready = condition::find(conditions, READY).filter(|ready| !ready.is_true() && ready.reason != PENDING)?;
     Some(Fault::new(&ready.reason, &ready.message))
 }

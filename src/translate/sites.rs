@@ -2,8 +2,8 @@
 
 use super::{Metadata, Pass, Snapshot, annotations::DnsChoice, dns::record_key};
 use crate::api::names::SERVED_BY;
-use crate::model::route::{Route, Rule};
-use crate::model::{Fault, Key, Source, chain::Chain, hostname::Host};
+use crate::model::route::{Guard, Route, Rule};
+use crate::model::{Fault, Key, Source, chain::Chain, hostname::Host, upstream::ServicePort};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
@@ -44,12 +44,89 @@ pub struct Claim {
     pub dns: DnsChoice,
     /// Made by a listener's own hostname. It gives way to any route's claim.
     pub placeholder: bool,
+    /// The other objects that speak for it, nearest first: a listener's owner, with that listener, and its Gateway. Or
+    /// the Ingress that a Service follows.
+    pub parents: Vec<(Source, Option<Arc<str>>)>,
+    pub gate: Gate,
 }
+
+#[derive(Clone, PartialEq)]
+pub enum Gate {
+    Open,
+    Guarded(Arc<Guard>),
+    /// It waits for Access.
+    Closed,
+    /// It is served, but not by this way in.
+    NotHere,
+    /// It is under Access, and by this way in no one can log in.
+    NoLogin,
+}
+
+/// One object's part in one hostname of a tunnel.
+pub struct Published {
+    pub host: Host,
+    pub tunnel: Key,
+    pub source: Source,
+    /// Where it leads, if it is a stream.
+    pub streams: Vec<ServicePort>,
+    pub is_placeholder: bool,
+    /// It is kept off the tunnel.
+    pub is_lan_only: bool,
+    /// `None` without Access, and else whether its application is there.
+    pub is_guarded: Option<bool>,
+}
+
+/// Who has a hostname, whichever tunnel it is on.
+pub struct Holder {
+    pub tunnel: Key,
+    pub front: String,
+    pub source: Source,
+    /// Its own, and its parents'.
+    pub namespaces: Vec<Arc<str>>,
+}
+
+pub type Holders = BTreeMap<Host, Holder>;
 
 impl Claim {
     pub fn new(host: Host, source: &Source, created: i64, dns: DnsChoice) -> Self {
         let (specificity, source, rules) = (host.specificity(), source.clone(), Vec::new());
-        Self { host, specificity, source, created, one_label: false, plain_only: false, rules, dns, placeholder: false }
+        Self {
+            host,
+            specificity,
+            source,
+            created,
+            one_label: false,
+            plain_only: false,
+            rules,
+            dns,
+            placeholder: false,
+            parents: Vec::new(),
+            gate: Gate::Open,
+        }
+    }
+
+    /// Its source and its parents, each with the listener that it is on.
+    pub fn objects(&self) -> impl Iterator<Item = (&Source, Option<&str>)> {
+        let parents = self.parents.iter().map(|(parent, listener)| (parent, listener.as_deref()));
+        [(&self.source, None)].into_iter().chain(parents)
+    }
+
+    /// Those of all its objects, so that none can undo another's restriction.
+    pub fn annotations<'a>(&'a self, snapshot: &'a Snapshot, name: &'a str) -> impl Iterator<Item = &'a str> {
+        self.objects().filter_map(move |(object, _)| snapshot.metadata(object)?.annotation(name)).map(str::trim)
+    }
+}
+
+impl Stream {
+    fn reached_by(chain: &Chain, host: &Host) -> bool {
+        chain.server_name.is_any() || chain.server_name == *host
+    }
+
+    /// In Envoy too, since the tunnel's rule cannot always be changed.
+    pub fn close(&mut self, host: &Host) {
+        for chain in self.chains.iter_mut().filter(|chain| Self::reached_by(chain, host)) {
+            *chain = Chain::closed(chain.server_name.clone());
+        }
     }
 }
 
@@ -73,7 +150,13 @@ pub fn virtual_hosts<'a>(claims: impl IntoIterator<Item = &'a Claim>) -> Vec<(&'
     let routes_of = |host: &Host| {
         let patterns = std::iter::once(host.clone()).chain(host.wider());
         let claims = patterns.flat_map(|pattern| by_host.get(&pattern).into_iter().flatten());
-        claims.flat_map(|claim| routes(claim, host)).collect()
+        // Access guards a hostname whole, and so also the rules that it inherits.
+        let own = || by_host[host].iter().filter(|claim| !claim.rules.is_empty()).map(|claim| &claim.gate);
+        let guarded = own().find(|gate| matches!(gate, Gate::Guarded(_)));
+        let whole = guarded.or(own().next().filter(|_| own().all(|gate| matches!(gate, Gate::Closed | Gate::NoLogin))));
+        claims
+            .flat_map(|claim| routes(claim, host, whole.filter(|_| claim.gate == Gate::Open).unwrap_or(&claim.gate)))
+            .collect()
     };
     by_host.keys().map(|host| (*host, routes_of(host))).collect()
 }
@@ -86,7 +169,7 @@ pub fn merge(pass: &mut Pass) -> BTreeMap<Key, Served> {
     for (index, site) in sites.into_iter().enumerate() {
         let holder = |host: &Host| &holders[&(site.tunnel.clone(), host.clone())];
         let (served, is_stream) = (served.entry(site.tunnel.clone()).or_default(), site.stream.is_some());
-        let mut won = Vec::new();
+        let (mut won, chains) = (Vec::new(), site.stream.as_ref().map(|it| it.chains.clone()).unwrap_or_default());
         for (host, routes) in virtual_hosts(&site.claims).into_iter().filter(|(host, _)| holder(host).0 == index) {
             served.fronts.insert(host.clone(), site.front.clone());
             served.reserved.extend(routes.is_empty().then(|| host.clone()));
@@ -98,6 +181,21 @@ pub fn merge(pass: &mut Pass) -> BTreeMap<Key, Served> {
             let ((holding_site, by), (host, tunnel)) = (holder(&claim.host), (&claim.host, &site.tunnel));
             let cause = match fronts[*holding_site] == fronts[index] {
                 true if !is_stream || *holding_site == index => {
+                    pass.out.published.push(Published {
+                        host: host.clone(),
+                        tunnel: tunnel.clone(),
+                        source: claim.source.clone(),
+                        streams: chains
+                            .iter()
+                            .filter(|it| Stream::reached_by(it, host))
+                            .flat_map(Chain::upstreams)
+                            .map(|it| it.target.clone())
+                            .collect(),
+                        is_placeholder: claim.placeholder,
+                        is_lan_only: claim.gate == Gate::NotHere,
+                        is_guarded: matches!(claim.gate, Gate::Guarded(_) | Gate::Closed)
+                            .then(|| claim.gate != Gate::Closed),
+                    });
                     served.claims.push(claim);
                     continue;
                 }
@@ -117,6 +215,29 @@ pub fn merge(pass: &mut Pass) -> BTreeMap<Key, Served> {
         served.claims.sort_by(|a, b| (a.created, &a.source).cmp(&(b.created, &b.source)));
     }
     served
+}
+
+/// Empty unless Access or the LAN path needs it.
+pub fn across_tunnels(pass: &Pass) -> Holders {
+    let (snapshot, sites) = (pass.snapshot, &pass.sites);
+    if snapshot.access_policies.is_empty() && pass.settings.lan.is_none() {
+        return Holders::new();
+    }
+    let on_tunnels = holders(snapshot, sites);
+    let claims = sites.iter().enumerate().flat_map(|(index, site)| site.claims.iter().map(move |it| (index, site, it)));
+    let mut won: Vec<_> = claims
+        .filter(|(index, site, it)| on_tunnels[&(site.tunnel.clone(), it.host.clone())] == (*index, it.source.clone()))
+        .collect();
+    won.sort_by_cached_key(|(_, site, it)| {
+        (!snapshot.dns_records.contains_key(&record_key(&site.tunnel, &it.host)), it.created)
+    });
+    let holder = |site: &Site, claim: &Claim| Holder {
+        tunnel: site.tunnel.clone(),
+        front: site.front.clone(),
+        source: claim.source.clone(),
+        namespaces: claim.objects().map(|(object, _)| object.key.namespace.clone()).collect(),
+    };
+    won.into_iter().rev().map(|(_, site, claim)| (claim.host.clone(), holder(site, claim))).collect()
 }
 
 /// For each tunnel and host, the site that serves it and the object that won it.
@@ -150,7 +271,7 @@ fn holders(snapshot: &Snapshot, sites: &[Site]) -> BTreeMap<(Key, Host), (usize,
     contenders.into_iter().filter_map(|(key, claims)| winner(&key, &claims).map(|winner| (key, winner))).collect()
 }
 
-fn routes<'a>(claim: &'a Claim, host: &'a Host) -> impl Iterator<Item = Route> + 'a {
+fn routes<'a>(claim: &'a Claim, host: &'a Host, gate: &'a Gate) -> impl Iterator<Item = Route> + 'a {
     let limited = claim.one_label && !claim.host.is_any();
     let applies = !limited
         || claim.host == *host
@@ -160,6 +281,13 @@ fn routes<'a>(claim: &'a Claim, host: &'a Host) -> impl Iterator<Item = Route> +
         specificity: claim.specificity,
         plain_only: claim.plain_only,
         one_label: limited && host.wildcard_suffix().is_some(),
-        rule: rule.clone(),
+        guard: if let Gate::Guarded(guard) = gate { Some(guard.clone()) } else { None },
+        is_closed: !matches!(gate, Gate::Open | Gate::Guarded(_)),
+        rule: match gate {
+            Gate::Closed => rule.refusing(503),
+            Gate::NotHere => rule.refusing(404),
+            Gate::NoLogin => rule.refusing(403),
+            Gate::Open | Gate::Guarded(_) => rule.clone(),
+        },
     })
 }

@@ -47,6 +47,7 @@ pub struct Snapshot {
     pub dns_records: Store<DnsRecord>,
     pub tunnel_bindings: Store<crate::api::tunnel_binding::TunnelBinding>,
     pub load_balancers: Store<crate::api::load_balancer::CloudflareLoadBalancer>,
+    pub access_policies: Store<crate::api::access_policy::CloudflareAccessPolicy>,
     pub installs: Store<EdgePod>,
     /// Only those that edgepod made in its own namespace.
     pub secrets: Store<Secret>,
@@ -67,6 +68,8 @@ pub struct Snapshot {
     /// `None` until Cloudflare has answered.
     pub zones: Option<Arc<Vec<Zone>>>,
     pub verdicts: Verdicts,
+    /// The host and port at which this pod reaches the API server.
+    pub api_server: Option<(String, u16)>,
 }
 
 /// A route of any kind.
@@ -113,6 +116,7 @@ impl Snapshot {
             Kind::Service => &self.services.get(key)?.metadata,
             Kind::TunnelBinding => &self.tunnel_bindings.get(key)?.metadata,
             Kind::CloudflareLoadBalancer => &self.load_balancers.get(key)?.metadata,
+            Kind::CloudflareAccessPolicy => &self.access_policies.get(key)?.metadata,
             Kind::Ingress => &self.ingresses.get(key)?.metadata,
             Kind::GatewayClass => &self.gateway_classes.get(key)?.metadata,
             Kind::Gateway => &self.gateways.get(key)?.metadata,

@@ -82,6 +82,7 @@ pub fn finalizer_of(kind: Kind) -> Option<&'static str> {
         Kind::CloudflareTunnel => Some(names::TUNNEL_FINALIZER),
         Kind::Cloudflared => Some(names::CLOUDFLARED_FINALIZER),
         Kind::CloudflareLoadBalancer => Some(names::BALANCER_FINALIZER),
+        Kind::CloudflareAccessPolicy => Some(names::ACCESS_FINALIZER),
         Kind::DnsRecord => Some(names::DNS_RECORD_FINALIZER),
         _ => None,
     }
@@ -172,13 +173,19 @@ pub(super) fn remove_unwanted_children(pass: &mut Pass) {
     let records = snapshot.dns_records.iter().map(|(key, object)| (key.of(Kind::DnsRecord), &object.metadata));
     let balancers =
         snapshot.load_balancers.iter().map(|(key, it)| (key.of(Kind::CloudflareLoadBalancer), &it.metadata));
-    for (source, metadata) in
-        tunnels.chain(cloudflareds).chain(records).chain(balancers).filter(|(_, metadata)| !metadata.is_terminating())
+    let policies =
+        snapshot.access_policies.iter().map(|(key, it)| (key.of(Kind::CloudflareAccessPolicy), &it.metadata));
+    for (source, metadata) in tunnels
+        .chain(cloudflareds)
+        .chain(records)
+        .chain(balancers)
+        .chain(policies)
+        .filter(|(_, metadata)| !metadata.is_terminating())
     {
-        let parents: &[Kind] = if source.kind == Kind::CloudflareTunnel {
-            &[Kind::Ingress, Kind::Gateway]
-        } else {
-            &[Kind::CloudflareTunnel]
+        let parents: &[Kind] = match source.kind {
+            Kind::CloudflareTunnel => &[Kind::Ingress, Kind::Gateway],
+            Kind::CloudflareAccessPolicy => &[],
+            _ => &[Kind::CloudflareTunnel],
         };
         let parent = parents.iter().find_map(|kind| Some(metadata.controller(*kind)?.of(*kind)));
         let generated = parent.is_some_and(|parent| !snapshot.unreadable.contains_key(&parent));

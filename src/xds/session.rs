@@ -1,10 +1,11 @@
 //! One Envoy's stream. A push is made before it breaks: new clusters and their endpoints, then listeners, then
-//! their certificates and routes, and only then are old clusters removed. So no route ever names a cluster that is not there.
+//! their certificates, filters and routes, and only then are old clusters removed. So no route ever names what is not
+//! there.
 
 use super::{Push, Server, subscription::Subscription};
 use crate::envoy::{Config, Resources};
 use crate::telemetry::metrics;
-use envoy_types::pb::envoy::config::{cluster, endpoint, listener, route};
+use envoy_types::pb::envoy::config::{cluster, core, endpoint, listener, route};
 use envoy_types::pb::envoy::extensions::transport_sockets::tls;
 use envoy_types::pb::envoy::service::discovery::v3::{DeltaDiscoveryRequest, DeltaDiscoveryResponse};
 use tokio::sync::mpsc::UnboundedSender;
@@ -18,6 +19,7 @@ struct Session {
     listeners: Subscription,
     routes: Subscription,
     secrets: Subscription,
+    filters: Subscription,
 }
 
 pub async fn run(server: Server, mut requests: Streaming<DeltaDiscoveryRequest>, replies: Replies) {
@@ -27,6 +29,7 @@ pub async fn run(server: Server, mut requests: Streaming<DeltaDiscoveryRequest>,
         listeners: Subscription::new::<listener::v3::Listener>("listeners", true),
         routes: Subscription::new::<route::v3::RouteConfiguration>("routes", false),
         secrets: Subscription::new::<tls::v3::Secret>("secrets", false),
+        filters: Subscription::new::<core::v3::TypedExtensionConfig>("filters", false),
     };
     let mut latest = server.latest.subscribe();
     latest.mark_changed();
@@ -52,7 +55,14 @@ pub async fn run(server: Server, mut requests: Streaming<DeltaDiscoveryRequest>,
 
 impl Session {
     fn receive(&mut self, request: DeltaDiscoveryRequest) -> Option<String> {
-        let all = [&mut self.clusters, &mut self.endpoints, &mut self.listeners, &mut self.routes, &mut self.secrets];
+        let all = [
+            &mut self.clusters,
+            &mut self.endpoints,
+            &mut self.listeners,
+            &mut self.routes,
+            &mut self.secrets,
+            &mut self.filters,
+        ];
         let complaint =
             all.into_iter().find(|subscription| subscription.type_url == request.type_url)?.receive(request)?;
         metrics::xds_rejection();
@@ -75,6 +85,7 @@ impl Session {
             && clusters
             && step(&mut self.listeners, &config.listeners, true)
             && step(&mut self.secrets, &config.secrets, false)
+            && step(&mut self.filters, &config.filters, false)
             && step(&mut self.routes, &config.routes, false)
             && step(&mut self.clusters, &config.clusters, true)
     }

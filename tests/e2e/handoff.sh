@@ -30,6 +30,7 @@ wait $downloading || true
 check "a 20 s download begun before the drain completes" test "$(grep -c data: "$work/download")" = 20
 expect "it is handed off" phase_is HandedOff
 lossless "no CNI, CNI added, automatic hand-off"
+rescue_outlasts_the_handoff
 expect "the standby has no children" none pgrep --parent "$(processes run)"
 expect "the controller leads" led_by_controller
 check "Helm sees no drift" no_drift

@@ -14,7 +14,7 @@ check "the in-cluster API address is dead" bash -c '! curl -skm1 https://10.96.0
 
 cat >"$work/values.yaml" <<YAML
 cloudflare: {apiUrl: "http://$ip:8081/client/v4"}
-extraEnv: $lab_env
+extraEnv: ${lab_env%]}, {name: SSL_CERT_FILE, value: /lab/ca.crt}]
 extraVolumes: [{name: lab, configMap: {name: edge-ca}}]
 extraVolumeMounts: [{name: lab, mountPath: /lab}]
 handoff: {policy: Auto, settleSeconds: 2, controllerReplicas: 2}

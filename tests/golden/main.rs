@@ -1,6 +1,8 @@
 //! Each `NAME.yaml` is a cluster, and `NAME.txt` is what one translation makes of it or, under `check/`, what
 //! `edgepod check` prints. `make golden` rewrites them.
 
+mod reference;
+
 use edgepod::model::route::{Action, Route};
 use edgepod::translate::write::Verb;
 use edgepod::translate::{Metadata, Settings, Snapshot, Store, Translation, translate};
@@ -119,6 +121,9 @@ fn every_case_translates_as_recorded() {
         claim_classless: false,
         service_domain: None,
         balance_services: false,
+        rescue: None,
+        lan: None,
+        logs_requests: false,
     };
     for case in cases("tests/golden") {
         let objects = documents(INSTALL).into_iter().chain(documents(&fs::read_to_string(&case).unwrap()));
@@ -134,8 +139,16 @@ fn cases(folder: &str) -> Vec<PathBuf> {
     cases
 }
 
+#[test]
+fn the_reference_is_current() {
+    compare_with(Path::new(env!("CARGO_MANIFEST_DIR")).join("docs/reference.md"), &reference::render());
+}
+
 fn compare(case: &Path, actual: &str) {
-    let expected = case.with_extension("txt");
+    compare_with(case.with_extension("txt"), actual);
+}
+
+fn compare_with(expected: PathBuf, actual: &str) {
     if std::env::var_os("UPDATE_GOLDEN").is_some() {
         fs::write(&expected, actual).unwrap();
     }

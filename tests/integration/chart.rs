@@ -10,6 +10,8 @@ fn every_flag_has_a_variable_and_the_chart_sets_it() {
     let values = [
         "clusterName=a",
         "services.domain=e",
+        "rescue.apiHostname=f,rescue.sshHostname=g,rescue.allow.emails={h@i},rescue.allow.emailDomains={j}",
+        "rescue.allow.groups={k},rescue.allow.serviceTokens={l}",
         "kubeApiServer=b:1",
         "cloudflare.apiUrl=http://c",
         "gatewayClass.parametersRef.name=d",
@@ -115,6 +117,8 @@ fn the_single_file_install_and_every_example_work() {
         lab.expect(host, "web");
     }
     lab.expect("orders.example.com", "orders");
+    lab.expect("photos.example.com", "web");
+    lab.expect("admin.example.com", "302");
     lab.cluster.expect("CloudflareTunnel", "office", "Ready", "True/Ready");
     lab.cluster.expect("CloudflareTunnel", "office", "DnsReady", "True/DnsReady");
     lab.cluster.expect("CloudflareLoadBalancer", "app", "Ready", "True/Ready");

@@ -1,5 +1,6 @@
 //! edgepod as a whole, against a real API server, Envoy and cloudflared. Each test has a lab of its own.
 
+mod access;
 mod backends;
 mod chart;
 mod check;
@@ -8,6 +9,7 @@ mod cloudflareds;
 mod commands;
 mod dns;
 mod dns_safety;
+mod doctor;
 mod gateway;
 mod gateway_property;
 mod gateway_streams;
@@ -15,7 +17,9 @@ mod gateway_tls;
 mod handoff;
 mod ingress;
 mod ingress_tunnels;
+mod lan;
 mod load_balancers;
+mod monitoring;
 mod outages;
 mod services;
 mod stand_in;

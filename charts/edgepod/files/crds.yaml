@@ -242,6 +242,12 @@ spec:
                     nullable: true
                     type: string
                 type: object
+              lan:
+                description: >-
+                  Gives each Gateway a Service for clients on the LAN, with every listener on its
+                  own port. It implies proxies.
+                nullable: true
+                type: boolean
               publishHttps:
                 description: Admits HTTPS listeners, and sends the public traffic of their hostnames to them.
                 nullable: true
@@ -2084,6 +2090,12 @@ spec:
                 description: The id in the marks on this install's objects at Cloudflare.
                 nullable: true
                 type: string
+              settings:
+                description: >-
+                  The settings that bear on routing, as JSON, so that `edgepod status` sees what
+                  the controller sees.
+                nullable: true
+                type: string
               zones:
                 default: []
                 description: >-
@@ -2508,6 +2520,186 @@ spec:
         required:
         - subjects
         title: WithSpec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Delete=false,Prune=false
+    helm.sh/resource-policy: keep
+  name: cloudflareaccesspolicies.cloudflare.unmango.dev
+spec:
+  group: cloudflare.unmango.dev
+  names:
+    categories:
+    - cloudflare
+    kind: CloudflareAccessPolicy
+    plural: cloudflareaccesspolicies
+    shortNames:
+    - cfap
+    singular: cloudflareaccesspolicy
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=='Ready')].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=='Ready')].reason
+      name: Reason
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: Who may reach the hostnames of an Ingress, a route, a listener or a Service.
+        properties:
+          spec:
+            description: Puts the hostnames of its targets behind Cloudflare Access.
+            properties:
+              allow:
+                description: Whoever matches any entry is let in.
+                properties:
+                  emailDomains:
+                    description: Such as `example.com`.
+                    items:
+                      pattern: ^[^@\s]+$
+                      type: string
+                    maxItems: 200
+                    type: array
+                  emails:
+                    items:
+                      pattern: ^[^@\s]+@[^@\s]+$
+                      type: string
+                    maxItems: 200
+                    type: array
+                  groups:
+                    description: The ids of Access groups.
+                    items:
+                      type: string
+                    maxItems: 200
+                    type: array
+                  serviceTokens:
+                    description: The ids of service tokens, which are not their client ids.
+                    items:
+                      type: string
+                    maxItems: 50
+                    type: array
+                type: object
+                x-kubernetes-validations:
+                - message: list at least one email, domain, group or service token
+                  rule: "[self.?emails, self.?emailDomains, self.?groups, self.?serviceTokens].exists(it, it.orValue([]).size() > 0)"
+              allowLan:
+                description: >-
+                  Also serves the hostnames on the LAN path and at a Gateway's Service, where no
+                  one has to log in.
+                nullable: true
+                type: boolean
+              sessionDuration:
+                description: How long a login lasts, such as `30m`. By default `24h`.
+                nullable: true
+                pattern: ^([0-9]{1,4}[hms]){1,3}$
+                type: string
+              targetRefs:
+                description: Objects in this namespace.
+                items:
+                  properties:
+                    group:
+                      description: "Not needed: the kind decides."
+                      nullable: true
+                      type: string
+                    kind:
+                      description: "`CloudflareTunnel` is only for the rescue tunnel."
+                      enum:
+                      - Ingress
+                      - HTTPRoute
+                      - GRPCRoute
+                      - TLSRoute
+                      - TCPRoute
+                      - UDPRoute
+                      - Gateway
+                      - ListenerSet
+                      - Service
+                      - TunnelBinding
+                      - CloudflareTunnel
+                      type: string
+                    name:
+                      type: string
+                    sectionName:
+                      description: One listener of a Gateway or a ListenerSet. By default, all.
+                      nullable: true
+                      type: string
+                  required:
+                  - kind
+                  - name
+                  type: object
+                maxItems: 16
+                minItems: 1
+                type: array
+            required:
+            - allow
+            - targetRefs
+            type: object
+          status:
+            nullable: true
+            properties:
+              accountId:
+                description: Where this policy may have applications.
+                nullable: true
+                type: string
+              applications:
+                additionalProperties:
+                  type: string
+                default: {}
+                description: The audience of each hostname's application.
+                type: object
+              conditions:
+                default: []
+                items:
+                  properties:
+                    lastTransitionTime:
+                      default: ""
+                      description: When the status last changed.
+                      type: string
+                    message:
+                      default: ""
+                      type: string
+                    observedGeneration:
+                      format: int64
+                      nullable: true
+                      type: integer
+                    reason:
+                      default: ""
+                      type: string
+                    status:
+                      default: ""
+                      type: string
+                    type:
+                      default: ""
+                      type: string
+                  type: object
+                type: array
+              keys:
+                description: The team's public keys, as a JWKS.
+                nullable: true
+                type: string
+              observedGeneration:
+                format: int64
+                nullable: true
+                type: integer
+              teamDomain:
+                nullable: true
+                type: string
+            type: object
+        required:
+        - spec
+        title: CloudflareAccessPolicy
         type: object
     served: true
     storage: true

@@ -1,6 +1,11 @@
 {{- $parameters := .Values.gatewayClass.parametersRef }}
 {{- /* `helm upgrade --reuse-values` from a chart that had none brings none. */}}
 {{- $services := merge (dict) (.Values.services | default dict) (dict "claimClassless" false "domain" "" "loadBalancer" false) }}
+{{- $rescue := merge (dict) (.Values.rescue | default dict) (dict "apiHostname" "" "sshHostname" "" "sshPort" 22 "allow" dict) }}
+{{- $lan := merge (dict) (.Values.lan | default dict) (dict "enabled" false "httpPort" 18080 "httpsPort" 18443 "udpPorts" "18000-18099") }}
+{{- if and (not .Values.handoff.standby) (or $lan.enabled $rescue.apiHostname $rescue.sshHostname) }}
+{{- fail "the rescue path and the LAN path are served by the edge pod, so they need handoff.standby" }}
+{{- end }}
 {{- $settings := dict
   "EDGEPOD_STATE_DIR" "/run/edgepod/state"
   "EDGEPOD_API_TOKEN_FILE" "/etc/edgepod/token"
@@ -19,6 +24,18 @@
   "EDGEPOD_CLAIM_CLASSLESS_SERVICES" $services.claimClassless
   "EDGEPOD_SERVICE_DOMAIN" $services.domain
   "EDGEPOD_BALANCE_SERVICES" $services.loadBalancer
+  "EDGEPOD_RESCUE_API_HOSTNAME" $rescue.apiHostname
+  "EDGEPOD_RESCUE_SSH_HOSTNAME" $rescue.sshHostname
+  "EDGEPOD_RESCUE_SSH_PORT" $rescue.sshPort
+  "EDGEPOD_RESCUE_EMAILS" (join "," $rescue.allow.emails)
+  "EDGEPOD_RESCUE_EMAIL_DOMAINS" (join "," $rescue.allow.emailDomains)
+  "EDGEPOD_RESCUE_GROUPS" (join "," $rescue.allow.groups)
+  "EDGEPOD_RESCUE_SERVICE_TOKENS" (join "," $rescue.allow.serviceTokens)
+  "EDGEPOD_LAN" $lan.enabled
+  "EDGEPOD_LAN_HTTP_PORT" $lan.httpPort
+  "EDGEPOD_LAN_HTTPS_PORT" $lan.httpsPort
+  "EDGEPOD_LAN_UDP_PORTS" $lan.udpPorts
+  "EDGEPOD_ACCESS_LOG" (.Values.log.access | default false)
   "EDGEPOD_HEALTH_ADDRESS" (printf "%s:%v" .Values.healthHost .Values.ports.health)
   "EDGEPOD_CONTROL_ADDRESS" (printf "0.0.0.0:%v" .Values.ports.control)
   "EDGEPOD_HANDOFF" .Values.handoff.policy

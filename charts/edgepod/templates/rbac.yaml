@@ -66,9 +66,10 @@ rules:
       - referencegrants.gateway.networking.k8s.io
       - tunnelbindings.cloudflare.unmango.dev
       - cloudflareloadbalancers.cloudflare.unmango.dev
+      - cloudflareaccesspolicies.cloudflare.unmango.dev
     verbs: [get]
   - apiGroups: [cloudflare.unmango.dev]
-    resources: [cloudflaretunnels, cloudflareds, dnsrecords, cloudflareloadbalancers, edgepods]
+    resources: [cloudflaretunnels, cloudflareds, dnsrecords, cloudflareloadbalancers, cloudflareaccesspolicies, edgepods]
     verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [cloudflare.unmango.dev]
     resources: [cloudflaregatewayconfigs, tunnelbindings]
@@ -79,6 +80,7 @@ rules:
       - cloudflareds/status
       - dnsrecords/status
       - cloudflareloadbalancers/status
+      - cloudflareaccesspolicies/status
       - tunnelbindings/status
       - edgepods/status
       - cloudflaregatewayconfigs/status

@@ -6,18 +6,18 @@
 mod merge;
 mod own;
 
-use super::dns::record::{Holder, Listed, Record};
+use super::compare::text;
+use super::dns::{addresses_of, record::Holder};
 use super::endpoints::{self, BalancerCalls, Collection};
 use super::mark::{BALANCER_MARK, Owner};
 use super::{Action, Change, Client, Error, Journal, error::found};
 use crate::api::condition::PENDING;
 use crate::api::load_balancer::{BalancerMemory, PoolStatus};
 use crate::api::names::TAKEOVER;
-use crate::model::dns::{Zone, is_address, zone_of};
+use crate::model::dns::{Zone, zone_of};
 use crate::model::{Fault, hostname::Host};
 use crate::translate::balancer::Member;
 use merge::{Balancer, Pool};
-use own::text;
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
@@ -165,7 +165,7 @@ impl<J: Journal<BalancerMemory>> Run<'_, J> {
                     );
                     return Err(Fault::new("LastPool", message).into());
                 }
-                false if needs_record && self.records(calls, host).await?.is_empty() => {
+                false if needs_record && addresses_of(self.client, self.owner, calls.zone, host).await?.is_empty() => {
                     return Err(
                         Fault::new(PENDING, format!("waiting for the DNS record that takes over {host}")).into()
                     );
@@ -206,18 +206,9 @@ impl<J: Journal<BalancerMemory>> Run<'_, J> {
         Ok(listed.into_iter().find(|it| Host::parse(Some(&it.name)).as_ref() == Ok(host)))
     }
 
-    async fn records(&self, calls: BalancerCalls<'_>, host: &Host) -> Result<Vec<Record>, Error> {
-        let listed: Vec<Listed> = self.client.list(endpoints::records_named(calls.zone, host.as_str()), 100).await?;
-        Ok(listed
-            .into_iter()
-            .map(|it| it.read(self.owner))
-            .filter(|it| it.name == host.as_str() && is_address(&it.value.r#type))
-            .collect())
-    }
-
     /// A load balancer wins over a DNS record, so making one takes the hostname from whoever has that.
     async fn may_create(&self, calls: BalancerCalls<'_>, member: &Member) -> Result<(), Error> {
-        for record in self.records(calls, &member.host).await? {
+        for record in addresses_of(self.client, self.owner, calls.zone, &member.host).await? {
             let Some(takeover) = record.takeover().filter(|it| member.takeover.as_ref() != Some(it)) else { continue };
             let cure = match &record.holder {
                 Holder::Install(_) if self.memory.joined == Some(true) => continue,

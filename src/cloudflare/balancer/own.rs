@@ -3,6 +3,7 @@
 use super::Run;
 use super::merge::{Pool, fraction, settings_digest};
 use crate::api::load_balancer::BalancerMemory;
+use crate::cloudflare::compare::{has, text};
 use crate::cloudflare::endpoints::{BalancerCalls, Collection};
 use crate::cloudflare::mark::PoolMark;
 use crate::cloudflare::{Action, Error, Journal, error::found};
@@ -11,10 +12,6 @@ use crate::translate::balancer::Member;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
-pub fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
-}
-
 pub fn pool(listed: &Value, host: &Host) -> Pool {
     Pool {
         id: text(&listed["id"]).into(),
@@ -22,18 +19,6 @@ pub fn pool(listed: &Value, host: &Host) -> Pool {
         created_on: text(&listed["created_on"]).into(),
         enabled: listed["enabled"] != false,
         mark: PoolMark::parse(text(&listed["description"]), host),
-    }
-}
-
-/// Whether `actual` has all that `wanted` says. Cloudflare adds fields, leaves empty ones out, and writes 1.0 as 1.
-fn has(actual: &Value, wanted: &Value) -> bool {
-    match (actual, wanted) {
-        (_, Value::Object(fields)) => fields.iter().all(|(name, field)| has(&actual[name], field)),
-        (Value::Array(actual), Value::Array(wanted)) => {
-            actual.len() == wanted.len() && wanted.iter().all(|wanted| actual.iter().any(|actual| has(actual, wanted)))
-        }
-        (Value::Null, _) => *wanted == "" || *wanted == false,
-        _ => actual == wanted || (actual.is_number() && actual.as_f64() == wanted.as_f64()),
     }
 }
 

@@ -11,6 +11,8 @@ mod zone;
 
 pub use guard::Limits;
 pub use record::Record;
+pub(super) use zone::addresses_of;
+pub use zone::read as read_zone;
 
 use super::{Change, Client, Error, Journal, mark::Owner};
 use crate::api::condition::PENDING;

@@ -39,6 +39,18 @@ pub async fn read(client: &Client, owner: &Owner, zone: &str) -> Result<Vec<Reco
     Ok(records)
 }
 
+/// The records that say where one name's traffic goes.
+pub async fn addresses_of(
+    client: &Client,
+    owner: &Owner,
+    zone: &str,
+    host: &crate::model::hostname::Host,
+) -> Result<Vec<Record>, Error> {
+    let listed: Vec<Listed> = client.list(endpoints::records_named(zone, host.as_str()), 100).await?;
+    let records = listed.into_iter().map(|record| record.read(owner));
+    Ok(records.filter(|it| it.name == host.as_str() && crate::model::dns::is_address(&it.value.r#type)).collect())
+}
+
 /// Applies the steps and keeps `records` true. Refusals are noted by the fingerprint of their step. Returns whether
 /// every step was tried: many bad records must not spend the rate limit in one pass.
 pub async fn apply(

@@ -97,6 +97,14 @@ fn address_name(pass: &Pass, record: &DnsRecord) -> Option<String> {
 }
 
 impl Pass<'_> {
+    /// Whether the hostname is to have a record, and does not lead here yet.
+    pub(super) fn awaits_record(&self, tunnel: &Key, host: &Host) -> bool {
+        let record = record_key(tunnel, host).of(Kind::DnsRecord);
+        let status = self.snapshot.dns_records.get(&record.key).and_then(|it| it.status.as_ref());
+        let is_ready = status.and_then(|it| condition::find(&it.conditions, READY)).is_some_and(|it| it.is_true());
+        self.wanted_children.contains(&record) && !is_ready && !self.balanced.contains_key(host)
+    }
+
     /// For an object whose hostnames cannot be read: those that it had keep their records.
     pub(super) fn keep_records_of(&mut self, source: &Source) {
         let (front, records) = (source.to_string(), self.snapshot.dns_records.values());
@@ -106,7 +114,7 @@ impl Pass<'_> {
     }
 }
 
-pub(super) fn record_key(tunnel: &Key, host: &Host) -> Key {
+pub fn record_key(tunnel: &Key, host: &Host) -> Key {
     let readable: String = host
         .as_str()
         .replace('*', "wildcard")

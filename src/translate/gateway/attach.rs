@@ -54,6 +54,7 @@ pub fn route<'a>(
                 let claim = Claim {
                     specificity: *specificity,
                     rules: rules.rules.clone(),
+                    parents: listener.parents.clone(),
                     ..Claim::new(host.clone(), &view.source, view.metadata.created(), dns.within(&listener.dns))
                 };
                 if protocol.is_http() {

@@ -17,6 +17,8 @@ pub struct Class<'a> {
 #[derive(Clone, Copy)]
 pub struct Reach {
     pub warp: bool,
+    /// At a Service of each Gateway's, by WARP or from the LAN.
+    pub own_address: bool,
     pub publish_https: bool,
 }
 
@@ -49,7 +51,11 @@ pub fn translate<'a>(pass: &mut Pass<'a>) -> BTreeMap<Key, Class<'a>> {
             Err(_) => false,
         };
         let config = config_key(pass, key).and_then(|config| snapshot.gateway_configs.get(&config));
-        let reach = Reach { warp, publish_https: config.is_some_and(|it| it.spec.publish_https == Some(true)) };
+        let reach = Reach {
+            warp,
+            own_address: warp || config.is_some_and(|it| it.spec.lan == Some(true)),
+            publish_https: config.is_some_and(|it| it.spec.publish_https == Some(true)),
+        };
         let new = GatewayClassStatus {
             conditions: super::status::merge(&old.conditions, vec![accepted], class.metadata.generation),
             supported_features: super::features::of(reach),

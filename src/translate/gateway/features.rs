@@ -15,7 +15,7 @@ const ALWAYS: &str = "BackendTLSPolicy BackendTLSPolicySANValidation ClusterTrus
     TLSRouteModeMixed TLSRouteModeTerminate";
 
 /// These need a client that dials the Gateway's own address and port.
-const WITH_WARP: &str = "GRPCRoute GRPCRouteNamedRouteRule GRPCRouteRequestHeaderModifier GatewayAddressEmpty
+const WITH_OWN_ADDRESS: &str = "GRPCRoute GRPCRouteNamedRouteRule GRPCRouteRequestHeaderModifier GatewayAddressEmpty
     GatewayAddressRoutability GatewayAddressRoutabilityCluster GatewayFrontendClientCertificateValidation
     GatewayFrontendClientCertificateValidationInsecureFallback GatewayHTTPSListenerDetectMisdirectedRequests
     GatewayInfrastructure GatewayPort8080 GatewayStaticAddresses HTTPRouteDestinationPortMatching
@@ -24,7 +24,7 @@ const WITH_WARP: &str = "GRPCRoute GRPCRouteNamedRouteRule GRPCRouteRequestHeade
 /// Sorted, as the API asks.
 pub fn of(reach: Reach) -> Vec<Value> {
     let mut names: Vec<_> =
-        ALWAYS.split_whitespace().chain(WITH_WARP.split_whitespace().filter(|_| reach.warp)).collect();
+        ALWAYS.split_whitespace().chain(WITH_OWN_ADDRESS.split_whitespace().filter(|_| reach.own_address)).collect();
     names.sort_unstable();
     names.into_iter().map(|name| json!({"name": name})).collect()
 }

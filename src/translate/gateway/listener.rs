@@ -10,7 +10,7 @@ use crate::translate::{Metadata, Pass, Snapshot, sites::Claim};
 use kube::core::{Selector, SelectorExt};
 use std::collections::BTreeSet;
 
-const WARP: &str = "config.warpRouting.enable in its CloudflareTunnel";
+const WARP: &str = "config.warpRouting.enable in its CloudflareTunnel, or use the LAN path (chart: lan.enabled)";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Protocol {
@@ -27,6 +27,8 @@ pub struct ListenerState<'a> {
     pub spec: &'a Listener,
     /// The Gateway or the ListenerSet that has it.
     pub owner: Source,
+    /// Those of its claims.
+    pub parents: Vec<(Source, Option<std::sync::Arc<str>>)>,
     /// The same for all listeners of its owner, and lower for an earlier owner's.
     pub seniority: usize,
     pub created: i64,
@@ -75,7 +77,7 @@ impl Protocol {
 }
 
 impl<'a> ListenerState<'a> {
-    pub fn new(pass: &Pass, spec: &'a Listener, owner: &Source, dns: &DnsChoice) -> Self {
+    pub fn new(pass: &Pass, spec: &'a Listener, owner: &Source, gateway: &Source, dns: &DnsChoice) -> Self {
         let (protocol, metadata) = (Protocol::of(spec), pass.snapshot.metadata(owner));
         let host = match protocol {
             Protocol::Tcp => {
@@ -90,6 +92,10 @@ impl<'a> ListenerState<'a> {
         let mut listener = Self {
             spec,
             owner: owner.clone(),
+            parents: [(owner.clone(), Some(spec.name.as_str().into()))]
+                .into_iter()
+                .chain((owner != gateway).then(|| (gateway.clone(), None)))
+                .collect(),
             seniority: 0,
             created: metadata.map_or(0, Metadata::created),
             dns: dns.clone(),
@@ -125,8 +131,11 @@ impl<'a> ListenerState<'a> {
         let validation = for_port.validation.as_ref().filter(|_| self.protocol == Protocol::Https);
         let required = validation.is_some_and(|it| it.mode.as_deref() != Some("AllowInsecureFallback"));
         self.needs_client_certificate = required;
+        let lan = pass.settings.lan.as_ref().map(|lan| &lan.udp_ports);
         let carries: Result<&[Kind], String> = match self.protocol {
-            Protocol::Http | Protocol::Https if reach.warp => Ok(&[Kind::HTTPRoute, Kind::GRPCRoute]),
+            Protocol::Http | Protocol::Https if reach.own_address || lan.is_some() => {
+                Ok(&[Kind::HTTPRoute, Kind::GRPCRoute])
+            }
             Protocol::Http => Ok(&[Kind::HTTPRoute]),
             Protocol::Https if required => {
                 Err(format!("no client certificate passes through Cloudflare; for WARP clients, set {WARP}"))
@@ -136,12 +145,19 @@ impl<'a> ListenerState<'a> {
                 "Cloudflare ends the visitor's TLS, so no client reaches HTTPS here; set publishHttps in the class's CloudflareGatewayConfig, or, for WARP clients, {WARP}"
             )),
             Protocol::Passthrough | Protocol::Terminate => Ok(&[Kind::TLSRoute]),
-            Protocol::Tcp if reach.warp || !self.host.is_any() => Ok(&[Kind::TCPRoute]),
+            Protocol::Tcp if reach.own_address || !self.host.is_any() => Ok(&[Kind::TCPRoute]),
             Protocol::Tcp => Err(format!(
-                "no client reaches TCP without a hostname; give one in annotation {TCP_PREFIX}{}, or, for WARP clients, set {WARP}",
+                "no client reaches TCP without a hostname; give one in annotation {TCP_PREFIX}{}, or, for WARP clients, set config.warpRouting.enable in its CloudflareTunnel",
                 self.spec.name
             )),
-            Protocol::Udp if reach.warp => Ok(&[Kind::UDPRoute]),
+            Protocol::Udp if reach.own_address || lan.is_some_and(|ports| ports.contains(&(self.spec.port as u16))) => {
+                Ok(&[Kind::UDPRoute])
+            }
+            Protocol::Udp if let Some(ports) = lan => Err(format!(
+                "on the node, UDP may have ports {} to {} (chart: lan.udpPorts); for any other, set lan in the class's CloudflareGatewayConfig",
+                ports.start(),
+                ports.end()
+            )),
             Protocol::Udp => Err(format!("only WARP clients reach UDP; set {WARP}")),
             Protocol::Unknown => Err(format!("{} is not known; use HTTP, HTTPS, TLS, TCP or UDP", self.spec.protocol)),
         };

@@ -5,6 +5,7 @@ mod backend;
 mod class;
 mod features;
 mod filters;
+mod lan;
 mod listener;
 mod matches;
 mod policy;
@@ -14,6 +15,7 @@ mod public;
 mod rules;
 mod status;
 
+pub(super) use lan::lan_sites;
 pub use status::write_statuses;
 
 use super::{Metadata, Pass, Snapshot, references, tunnel};
@@ -79,10 +81,14 @@ pub fn translate<'a>(pass: &mut Pass<'a>) -> Decisions<'a> {
         routes.push(attach::route(pass, &mut gateways, &mut policies, route));
     }
     for gateway in gateways.values() {
-        private::expose(pass, gateway);
         public::add_sites(pass, gateway);
     }
     Decisions { gateways, routes, policies }
+}
+
+/// Once it is known what is under Access.
+pub fn expose(pass: &mut Pass, decisions: &Decisions) {
+    decisions.gateways.values().for_each(|gateway| private::expose(pass, gateway));
 }
 
 /// The Gateway or ListenerSet that `child` names.
@@ -179,7 +185,8 @@ impl<'a> GatewayState<'a> {
         pass.report_unknown(&owner, metadata, TCP_PREFIX, &tcp);
         let mut dns = pass.dns_choice(&owner, metadata);
         self.listeners.first().into_iter().for_each(|of_gateway| dns = dns.within(&of_gateway.dns));
-        let mut added: Vec<_> = specs.iter().map(|spec| ListenerState::new(pass, spec, &owner, &dns)).collect();
+        let mut added: Vec<_> =
+            specs.iter().map(|spec| ListenerState::new(pass, spec, &owner, &self.source, &dns)).collect();
         for listener in &mut added {
             listener.refuse(self.accepted_listeners().find_map(|earlier| listener.conflict_with(earlier)));
         }

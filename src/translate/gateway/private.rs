@@ -19,8 +19,10 @@ const GATEWAY_LABEL: &str = "gateway.networking.k8s.io/gateway-name";
 pub struct Exposure {
     pub gateway: Key,
     pub service: Key,
-    /// Its address is routed to WARP clients, so it has proxies, and keeps its Service while they come and go.
+    /// Its address is routed to WARP clients.
     pub warp: bool,
+    /// Clients rely on its address, so it keeps its Service while proxies come and go.
+    pub needs_proxies: bool,
     pub cluster_ip: Option<IpAddr>,
     /// The proxies serve no other Gateway, so they too get its labels and annotations.
     pub owns_proxies: bool,
@@ -43,7 +45,7 @@ pub struct Port {
 
 pub(super) fn expose(pass: &mut Pass, gateway: &GatewayState) {
     let Ok(tunnel) = &gateway.tunnel else { return };
-    if !gateway.reach.warp && pass.snapshot.handoff(&pass.settings.namespace).stage(tunnel).is_none() {
+    if !gateway.reach.own_address && pass.snapshot.handoff(&pass.settings.namespace).stage(tunnel).is_none() {
         return;
     }
     let mut ports: BTreeMap<(i32, bool), Port> = BTreeMap::new();
@@ -53,7 +55,7 @@ pub(super) fn expose(pass: &mut Pass, gateway: &GatewayState) {
         ports
             .entry((number, udp))
             .or_insert_with(|| Port { name, number: number as u16, udp, ..Port::default() })
-            .add(listener);
+            .add(pass, listener);
     }
     let (key, written) = (&gateway.source.key, &gateway.object.spec.infrastructure);
     let service = gateway_service(tunnel, key);
@@ -70,6 +72,7 @@ pub(super) fn expose(pass: &mut Pass, gateway: &GatewayState) {
         gateway: key.clone(),
         service,
         warp: gateway.reach.warp,
+        needs_proxies: gateway.reach.own_address,
         cluster_ip: asked_address(gateway).ok().flatten(),
         owns_proxies: *tunnel == own_tunnel(key),
         labels,
@@ -85,17 +88,18 @@ fn theirs(written: &BTreeMap<String, String>) -> BTreeMap<String, String> {
 }
 
 impl Port {
-    fn add(&mut self, listener: &ListenerState) {
+    fn add(&mut self, pass: &Pass, listener: &ListenerState) {
         match (listener.protocol, &listener.tls) {
             (Protocol::Http, _) => {}
             (Protocol::Https, None) => return self.chains.push(Chain::closed(listener.host.clone())),
             (Protocol::Https, tls) => {
                 self.chains.push(Chain { server_name: listener.host.clone(), tls: tls.clone(), stream: None })
             }
-            _ => return self.chains.extend(listener.stream_chains()),
+            _ => return self.chains.extend(listener.stream_chains(|claim| pass.lan_gate(claim) == sites::Gate::Open)),
         }
-        let placeholder = listener.placeholder();
-        for (host, routes) in sites::virtual_hosts(listener.claims.iter().chain(&placeholder)) {
+        let claims: Vec<_> =
+            listener.claims.iter().map(|claim| pass.for_lan(claim)).chain(listener.placeholder()).collect();
+        for (host, routes) in sites::virtual_hosts(&claims) {
             self.reserved.extend(routes.is_empty().then(|| host.clone()));
             self.routes.extend(routes);
         }
@@ -108,7 +112,7 @@ fn asked_address(gateway: &GatewayState) -> Result<Option<IpAddr>, Fault> {
     let mut asked = BTreeSet::new();
     for address in &gateway.object.spec.addresses {
         let is_ip = address.r#type.as_deref().is_none_or(|r#type| r#type == "IPAddress");
-        if !gateway.reach.warp {
+        if !gateway.reach.own_address {
             return Err(unusable("the address is the tunnel's; remove spec.addresses, or turn on warpRouting".into()));
         } else if !matches!(address.routability.as_deref(), None | Some("" | "Cluster")) || !is_ip {
             return Err(unusable(
@@ -147,7 +151,7 @@ pub(super) fn addresses(pass: &Pass, gateway: &GatewayState, tunnel: &Key) -> (V
     let (snapshot, asked) = (pass.snapshot, asked_address(gateway));
     let typed = |r#type: &str, value: String| Address { r#type: Some(r#type.into()), value, routability: None };
     let public = pass.address_of(tunnel).map(|name| typed("Hostname", name));
-    if !gateway.reach.warp {
+    if !gateway.reach.own_address {
         return (public.into_iter().collect(), asked.err());
     }
     let (service, proxies) = (gateway_service(tunnel, &gateway.source.key), proxy_name(tunnel));

@@ -12,8 +12,11 @@ use std::collections::BTreeMap;
 impl ListenerState<'_> {
     /// Holds its own hostname, so that no wider listener serves it.
     pub fn placeholder(&self) -> Option<Claim> {
-        let mut claim =
-            Claim { placeholder: true, ..Claim::new(self.host.clone(), &self.owner, self.created, self.dns.clone()) };
+        let mut claim = Claim {
+            placeholder: true,
+            parents: self.parents.clone(),
+            ..Claim::new(self.host.clone(), &self.owner, self.created, self.dns.clone())
+        };
         // A wildcard listener publishes only its routes' hostnames.
         if self.host.wildcard_suffix().is_some() && self.protocol != Protocol::Tcp {
             claim.dns.publish = Publish::No;
@@ -22,14 +25,16 @@ impl ListenerState<'_> {
     }
 
     /// One for each server name. Of the routes for one, the narrowest as written wins, and then the oldest.
-    pub fn stream_chains(&self) -> Vec<Chain> {
+    pub fn stream_chains(&self, is_open: impl Fn(&Claim) -> bool) -> Vec<Chain> {
         let mut streams: Vec<_> = self.streams.iter().filter(|_| self.serves()).collect();
         streams.sort_by_key(|(claim, _)| (Reverse(claim.specificity), claim.created, &claim.source));
         let name = |host: &Host| if self.protocol.has_hostnames() { host.clone() } else { Host::any() };
         let mut chains = BTreeMap::new();
         for (claim, shares) in streams {
-            let chain =
-                || Chain { server_name: name(&claim.host), tls: self.tls.clone(), stream: Some(shares.clone()) };
+            let chain = || match is_open(claim) {
+                true => Chain { server_name: name(&claim.host), tls: self.tls.clone(), stream: Some(shares.clone()) },
+                false => Chain::closed(name(&claim.host)),
+            };
             chains.entry(name(&claim.host)).or_insert_with(chain);
         }
         chains.entry(name(&self.host)).or_insert_with(|| Chain::closed(name(&self.host)));
@@ -88,7 +93,7 @@ pub(super) fn add_sites(pass: &mut Pass, gateway: &GatewayState) {
             source: listener.owner.clone(),
             chains: Vec::new(),
         });
-        stream.chains.extend(listener.stream_chains());
+        stream.chains.extend(listener.stream_chains(|_| true));
         let routed = listener.streams.iter().map(|(claim, _)| claim.clone());
         site.claims.extend(routed.chain(listener.placeholder()).filter(|claim| !claim.host.is_any()));
     }

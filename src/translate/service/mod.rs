@@ -6,8 +6,8 @@ mod publish;
 mod status;
 
 use super::annotations::{Balance, DnsChoice, Publish, invalid};
-use super::{Metadata, Pass, dns::record_key, ingress, install, report::unready};
-use crate::api::condition::{self, PENDING, READY};
+use super::{Metadata, Pass, ingress, install, report::unready};
+use crate::api::condition::PENDING;
 use crate::api::{load_balancer::FULL_WEIGHT, names};
 use crate::model::{Fault, Key, Kind, Source, hostname::Host};
 use k8s_openapi::api::core::v1::Service;
@@ -184,7 +184,12 @@ fn followed(pass: &mut Pass, source: &Source, class: &str, dns: &DnsChoice) -> V
         let dns = pass.dns_choice(&key.of(Kind::Ingress), &ingress.metadata).within(dns);
         let rules = ingress.spec.iter().flat_map(|spec| spec.rules.iter().flatten());
         let hosts = rules.flat_map(|rule| Host::parse(rule.host.as_deref())).filter(|host| !host.is_any());
-        entries.extend(hosts.map(|host| Entry { host, port: None, dns: dns.clone() }));
+        entries.extend(hosts.map(|host| Entry {
+            host,
+            port: None,
+            dns: dns.clone(),
+            ingress: Some(key.of(Kind::Ingress)),
+        }));
     }
     entries
 }
@@ -234,12 +239,9 @@ fn readiness(pass: &Pass, source: &Source, tunnel: Option<&Key>, hosts: &[Host])
                 why.map(|it| format!(": {it}")).unwrap_or_default()
             )));
         }
-        let is_pending = |host: &&Host| {
-            let record = record_key(tunnel, host).of(Kind::DnsRecord);
-            let status = pass.snapshot.dns_records.get(&record.key).and_then(|it| it.status.as_ref());
-            let is_ready = status.and_then(|it| condition::find(&it.conditions, READY)).is_some_and(|it| it.is_true());
-            pass.wanted_children.contains(&record) && !is_ready && !pass.balanced.contains_key(*host)
-        };
-        hosts.iter().find(is_pending).map(|host| waiting(format!("the DNS record of {host}")))
+        hosts
+            .iter()
+            .find(|host| pass.awaits_record(tunnel, host))
+            .map(|host| waiting(format!("the DNS record of {host}")))
     })
 }

@@ -19,6 +19,8 @@ pub struct Entry {
     /// A name or a number.
     pub port: Option<String>,
     pub dns: DnsChoice,
+    /// Another controller's, that has the host.
+    pub ingress: Option<Source>,
 }
 
 /// How a backend is dialled, where that is not as its port says.
@@ -55,7 +57,7 @@ pub fn entries(text: &str, dns: &DnsChoice) -> Result<Vec<Entry>, Fault> {
             host if host.is_any() => {
                 Err(Fault::new("InvalidHostname", format!("{word:?} names no host; write one such as *.example.com")))
             }
-            host => Ok(Entry { host, port, dns: dns.clone() }),
+            host => Ok(Entry { host, port, dns: dns.clone(), ingress: None }),
         }
     };
     text.split(|c: char| c == ',' || c.is_whitespace()).filter(|word| !word.is_empty()).map(entry).collect()
@@ -85,7 +87,8 @@ impl Publisher {
     }
 
     pub fn add(&mut self, pass: &mut Pass, service: &Key, entry: &Entry, dialling: &Dialling) {
-        let claim = Claim::new(entry.host.clone(), &self.source, self.created, entry.dns.clone());
+        let parents = entry.ingress.iter().map(|ingress| (ingress.clone(), None)).collect();
+        let claim = Claim { parents, ..Claim::new(entry.host.clone(), &self.source, self.created, entry.dns.clone()) };
         // A hostname that cannot be served keeps its place and its record, and answers 503.
         let failed = |fault| vec![Leg { protocol: Protocol::Http, upstream: Err(fault), plain_only: false }];
         for Leg { protocol, upstream, plain_only } in
@@ -113,7 +116,7 @@ impl Publisher {
             let rule = Rule {
                 source: self.source.clone(),
                 created: self.created,
-                position: self.claims.len(),
+                position: self.claims.len() + 1,
                 matcher: Matcher {
                     path: path.map_or(PathMatch::segments("/"), |it| PathMatch::Regex(format!(".*(?:{it}).*"))),
                     ..Matcher::default()

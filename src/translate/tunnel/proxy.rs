@@ -81,7 +81,8 @@ impl ProxyShape {
         let envoy = config.and_then(|config| config.envoy.clone()).unwrap_or_default();
         let cloudflared = tunnel.spec.cloudflared.as_ref().and_then(|it| it.template.clone()).unwrap_or_default().spec;
         let mut shape = Self {
-            dedicated: config.is_some_and(|config| config.dedicated == Some(true)) || gateways.iter().any(|it| it.warp),
+            dedicated: config.is_some_and(|config| config.dedicated == Some(true))
+                || gateways.iter().any(|it| it.needs_proxies),
             gateways,
             needs_node: tunnel.spec.config.as_ref().is_some_and(needs_node),
             replicas: envoy.replicas.or(cloudflared.replicas),

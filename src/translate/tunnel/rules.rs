@@ -10,11 +10,7 @@ const MAX_BYTES: usize = 1_000_000;
 const CONNECT_TIMEOUT: i32 = 10;
 const SCHEMES: [&str; 8] = ["http", "https", "ws", "wss", "tcp", "ssh", "rdp", "smb"];
 
-pub fn build(
-    written: Option<&TunnelConfig>,
-    generated: &[(Host, String)],
-    origin: Option<&Origin>,
-) -> Result<Rules, Fault> {
+pub fn build(written: Option<&TunnelConfig>, generated: &[Value], origin: Option<&Origin>) -> Result<Rules, Fault> {
     let entries = written.map_or(&[][..], |config| &config.ingress);
     let mut rules = Vec::new();
     let mut last = json!({"service": "http_status:404"});
@@ -29,7 +25,7 @@ pub fn build(
             true => return Err(invalid("it matches every request, so it must be last".into())),
         }
     }
-    rules.extend(generated.iter().map(|(host, service)| json!({"hostname": host, "service": service})));
+    rules.extend(generated.iter().cloned());
     if let Some(origin) = origin {
         last = json!({"service": origin.service()});
         // A default meant for hand-written rules must not take the visitor's host from Envoy.

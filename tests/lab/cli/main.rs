@@ -4,12 +4,12 @@ mod demo;
 mod load;
 
 use anyhow::{Context, bail};
-use edgepod_lab::cloudflare::StandIn;
+use edgepod_lab::cloudflare::{StandIn, access::TEAM_DOMAIN};
 use edgepod_lab::echo::Echo;
 use edgepod_lab::{eventually, process, repository};
 use nix::sys::signal::Signal;
 use std::fs::{self, File};
-use std::net::UdpSocket;
+use std::net::{Ipv4Addr, UdpSocket};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -27,11 +27,12 @@ fn main() -> anyhow::Result<()> {
         ["background", edgepod] => demo::stay_up(&runtime, edgepod),
         ["down"] => down(),
         ["stand-in", folder, ip] => {
-            let ip: std::net::IpAddr = ip.parse()?;
+            let ip: Ipv4Addr = ip.parse()?;
             let addresses = [8081, 7844, 8082].map(|port| (ip, port).into());
-            let _stand_in = StandIn::start(runtime.handle(), Path::new(folder), addresses);
+            let mut stand_in = StandIn::start(runtime.handle(), Path::new(folder), addresses);
+            stand_in.open_team_domain();
             let dns = UdpSocket::bind((ip, 53))?;
-            std::thread::spawn(move || deny_every_name(&dns));
+            std::thread::spawn(move || answer_names(&dns, ip));
             demo::Stop::listen(&runtime)?.wait(&runtime)
         }
         ["echo", address] => {
@@ -43,14 +44,25 @@ fn main() -> anyhow::Result<()> {
     }
 }
 
-/// cloudflared looks up Cloudflare's edge even when told where it is, and waits for seconds if no server answers.
-fn deny_every_name(socket: &UdpSocket) -> std::io::Result<()> {
-    let mut message = [0; 512];
+/// Only the team's domain exists. cloudflared looks up Cloudflare's edge even when told where it is, and waits for
+/// seconds if no server answers.
+fn answer_names(socket: &UdpSocket, team: Ipv4Addr) -> std::io::Result<()> {
+    const HEAD: usize = 12;
+    let labels = TEAM_DOMAIN.split('.').chain([""]);
+    let name: Vec<_> = labels.flat_map(|label| [label.len() as u8].into_iter().chain(label.bytes())).collect();
+    let mut query = [0; 512];
     loop {
-        let (length, client) = socket.recv_from(&mut message)?;
+        let (length, client) = socket.recv_from(&mut query)?;
         // The query itself, flagged as an authoritative answer of "no such name".
-        (message[2], message[3]) = (0x85, 0x83);
-        socket.send_to(&message[..length], client).ok();
+        let mut reply = [&query[..2], &[0x85, 0x83], &query[4..length.max(4)]].concat();
+        if query[HEAD..].starts_with(&name) {
+            let is_for_ipv4 = query[HEAD + name.len() + 1] == 1;
+            let counts = [0, 1, 0, is_for_ipv4.into(), 0, 0, 0, 0];
+            reply = [&query[..2], &[0x85, 0x80], &counts, &query[HEAD..HEAD + name.len() + 4]].concat();
+            let record = [0xc0, HEAD as u8, 0, 1, 0, 1, 0, 0, 0, 60, 0, 4].into_iter().chain(team.octets());
+            reply.extend(record.filter(|_| is_for_ipv4));
+        }
+        socket.send_to(&reply, client).ok();
     }
 }
 

@@ -102,6 +102,20 @@ def tunnels(api, account):
     assert list(cloudflared.list(account_id=account)) == []
 
 
+def access(api, account):
+    access = api.zero_trust.access
+    token = access.service_tokens.create(account_id=account, name="robot")
+    include = [{"service_token": {"token_id": token.id}}]
+    policy = access.policies.create(account_id=account, name="robots", decision="non_identity", include=include)
+    fields = {"type": "self_hosted", "domain": "app.example.com", "policies": [{"id": policy.id, "precedence": 1}]}
+    app = access.applications.create(account_id=account, **fields)
+    assert access.applications.update(app.id, account_id=account, name="app", **fields).aud == app.aud
+    assert [it.policies[0].decision for it in access.applications.list(account_id=account)] == ["non_identity"]
+    assert api.zero_trust.organizations.list(account_id=account).auth_domain
+    access.applications.delete(app.id, account_id=account)
+    access.policies.delete(policy.id, account_id=account)
+
+
 def rate_limit(api, _account):
     with refused(429, 971):
         for _ in range(1200):
@@ -111,7 +125,7 @@ def rate_limit(api, _account):
 def main():
     api = client()
     account = next(iter(api.accounts.list())).id
-    for check in (zones, records, tunnels, balancers, rate_limit):
+    for check in (zones, records, tunnels, balancers, access, rate_limit):
         check(api, account)
         print(f"{check.__name__.replace('_', ' ')}: ok")
 

@@ -57,6 +57,7 @@ fn api_version(kind: &str) -> &'static str {
         | "EdgePod"
         | "CloudflareGatewayConfig"
         | "CloudflareLoadBalancer"
+        | "CloudflareAccessPolicy"
         | "TunnelBinding" => "cloudflare.unmango.dev/v1alpha1",
         _ => "v1",
     }

@@ -40,6 +40,9 @@ fn make_static(value: &mut Value, all: &Value) {
         table["validate_clusters"] = false.into();
         fields.insert("route_config".into(), table);
     }
+    if fields.remove("config_discovery").is_some() {
+        fields.insert("typed_config".into(), find("filters", "name", &fields["name"])["typed_config"].clone());
+    }
     if fields.remove("eds_cluster_config").is_some() {
         fields.insert("type".into(), "STATIC".into());
         fields.insert("load_assignment".into(), find("endpoints", "cluster_name", &fields["name"]));

@@ -1,8 +1,8 @@
 //! One test's world. edgepod runs as it does in a pod on a node with no CNI: with the chart's RBAC, a ServiceAccount
 //! token, and an in-cluster API address that leads nowhere.
 
-use crate::cloudflare::StandIn;
 use crate::cloudflare::state::{State, TOKEN};
+use crate::cloudflare::{StandIn, access::TEAM_DOMAIN};
 use crate::cluster::{Cluster, free_port};
 use crate::echo::Echo;
 use crate::http::{Body, Reply, dial, exchange, fetch, get};
@@ -118,6 +118,14 @@ impl Lab {
         std::mem::swap(&mut self.cluster, other);
     }
 
+    pub fn open_team_domain(&mut self) {
+        self.stand_in.open_team_domain();
+        sandbox::replace_file(
+            "/etc/hosts",
+            &format!("127.0.0.1 localhost\n{} {TEAM_DOMAIN}\n", self.stand_in.visitors.ip()),
+        );
+    }
+
     pub fn path(&self, name: &str) -> PathBuf {
         self.folder.path().join(name)
     }
@@ -217,9 +225,18 @@ impl Lab {
 
     /// The real `cloudflared access tcp` for a hostname, and the local address at which it listens.
     pub fn access_tcp(&self, host: &str) -> (Process, SocketAddr) {
+        self.access_tcp_with(host, &[])
+    }
+
+    pub fn access_tcp_with(&self, host: &str, variables: &[(&str, &str)]) -> (Process, SocketAddr) {
         let (local, edge) = (SocketAddr::from(([127, 0, 0, 1], free_port())), self.stand_in.visitors);
         let mut command = Command::new(tool("cloudflared"));
-        command.env_clear().env("HOME", self.folder.path()).args(["access", "tcp", "--hostname", host]);
+        command.env_clear().env("HOME", self.folder.path()).envs(variables.iter().copied()).args([
+            "access",
+            "tcp",
+            "--hostname",
+            host,
+        ]);
         command.args(["--url", &local.to_string(), "--connect-to", &format!("{host}:{}:{}", edge.port(), edge.ip())]);
         (Process::start(&mut command, &self.path(&format!("access-{}.log", local.port()))), local)
     }

@@ -1,6 +1,7 @@
 //! The stand-in for Cloudflare: its API, and the edge that cloudflared registers with. Both share one state, so a
 //! missing record or a drained connector fails a request as it would fail a visitor.
 
+pub mod access;
 pub mod api;
 mod edge;
 pub mod state;
@@ -37,6 +38,7 @@ pub struct StandIn {
     api_server: Option<Server>,
     edge_server: Option<Server>,
     _visitor_server: Server,
+    team_server: Option<Server>,
 }
 
 impl StandIn {
@@ -45,11 +47,15 @@ impl StandIn {
         let (cloudflare, authority, edge_ca) =
             (Cloudflare::default(), Authority::new("lab edge"), folder.join("edge-ca.crt"));
         std::fs::write(&edge_ca, authority.pem()).unwrap();
-        let (shared, tls) = (cloudflare.clone(), authority.issue(&["*.example.com", "*.example.org"]).acceptor());
+        let (shared, tls) = (
+            cloudflare.clone(),
+            authority.issue(&["*.example.com", "*.example.org", &visitors.ip().to_string()]).acceptor(),
+        );
         let _visitor_server =
             Server::start(runtime, visitors, move |stream| edge::door::open(shared.clone(), tls.clone(), stream));
         runtime.spawn(edge::balancing::monitor(cloudflare.clone()));
         let (visitors, runtime) = (_visitor_server.address, runtime.clone());
+        cloudflare.state().access.team_domain = visitors.to_string();
         let mut stand_in = Self {
             cloudflare,
             api,
@@ -60,11 +66,20 @@ impl StandIn {
             runtime,
             api_server: None,
             edge_server: None,
+            team_server: None,
             _visitor_server,
         };
         stand_in.start_api();
         stand_in.start_edge();
         stand_in
+    }
+
+    /// Gives the team a name of the real form, which cloudflared needs. The caller makes that name lead here.
+    pub fn open_team_domain(&mut self) {
+        let (cloudflare, tls) = (self.cloudflare.clone(), self.authority.issue(&[access::TEAM_DOMAIN]).acceptor());
+        self.cloudflare.state().access.team_domain = access::TEAM_DOMAIN.into();
+        let open = move |stream| edge::door::open(cloudflare.clone(), tls.clone(), stream);
+        self.team_server = Some(Server::start(&self.runtime, (self.visitors.ip(), 443).into(), open));
     }
 
     pub fn start_api(&mut self) {
@@ -112,6 +127,7 @@ impl StandIn {
     pub fn environment(&self) -> Vec<(&'static str, String)> {
         vec![
             ("CLOUDFLARE_BASE_URL", self.api_url()),
+            ("SSL_CERT_FILE", self.edge_ca.display().to_string()),
             ("TUNNEL_EDGE", self.edge.to_string()),
             ("TUNNEL_CACERT", self.edge_ca.display().to_string()),
             ("TUNNEL_TRANSPORT_PROTOCOL", "http2".into()),

@@ -21,11 +21,24 @@ pub enum Permission {
     Networks,
     Pools,
     Balancers,
+    Access,
+    Team,
+    Certificates,
 }
 
 impl Permission {
-    pub const ALL: [Self; 7] =
-        [Self::AccountRead, Self::ZoneRead, Self::Dns, Self::Tunnel, Self::Networks, Self::Pools, Self::Balancers];
+    pub const ALL: [Self; 10] = [
+        Self::AccountRead,
+        Self::ZoneRead,
+        Self::Dns,
+        Self::Tunnel,
+        Self::Networks,
+        Self::Pools,
+        Self::Balancers,
+        Self::Access,
+        Self::Team,
+        Self::Certificates,
+    ];
 }
 
 #[derive(Clone, Default)]
@@ -127,6 +140,9 @@ pub struct State {
     pub tunnels: Vec<Tunnel>,
     pub routes: Vec<Value>,
     pub balancing: Balancing,
+    pub access: super::access::Access,
+    /// On advanced certificates.
+    pub certified_names: Vec<String>,
     pub connections: Vec<Connection>,
     pub log: Vec<Call>,
     pub failures: Vec<Injected>,
@@ -155,6 +171,8 @@ impl Default for State {
             tunnels: Vec::new(),
             routes: Vec::new(),
             balancing: Balancing::default(),
+            access: Default::default(),
+            certified_names: Vec::new(),
             connections: Vec::new(),
             log: Vec::new(),
             failures: Vec::new(),

@@ -1,5 +1,6 @@
 //! The API: authentication, the rate limit, injected failures, the envelope and paging.
 
+mod access;
 mod balancing;
 mod dns;
 mod routes;
@@ -189,6 +190,8 @@ impl State {
             ["zones", zone, "load_balancers", ref rest @ ..] => {
                 balancing::handle(self, &asked, "balancers", zone, rest)
             }
+            ["accounts", account, "access", kind, ref rest @ ..] => access::handle(self, &asked, account, kind, rest),
+            ["zones", zone, "ssl", "certificate_packs"] => zones::certificates(self, &asked, zone),
             _ => no_route(),
         }
     }

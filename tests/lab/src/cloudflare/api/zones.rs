@@ -74,3 +74,11 @@ fn show(zone: &Zone) -> Value {
         "plan": {},
     })
 }
+
+pub fn certificates(state: &State, asked: &Asked, id: &str) -> Outcome {
+    let Some(zone) = state.zones.iter().find(|zone| zone.id == id) else { return super::no_route() };
+    asked.require(&zone.account, Permission::Certificates)?;
+    let universal = json!({"id": "universal", "type": "universal", "status": "active", "hosts": [zone.name, format!("*.{}", zone.name)]});
+    let advanced = json!({"id": "advanced", "type": "advanced", "status": "active", "hosts": state.certified_names});
+    asked.page(vec![universal, advanced], 20, 50)
+}

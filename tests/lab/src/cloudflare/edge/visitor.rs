@@ -1,7 +1,7 @@
 //! The edge as a visitor sees it: host → load balancer or proxied record → tunnel → a connected cloudflared.
 
 use super::UPGRADE;
-use crate::cloudflare::{Cloudflare, state::State};
+use crate::cloudflare::{Cloudflare, access::KEYS_PATH, state::State};
 use crate::http::{Body, full, pipe, respond};
 use crate::text;
 use base64::{Engine, prelude::BASE64_STANDARD_NO_PAD};
@@ -36,6 +36,12 @@ pub async fn visit(cloudflare: Cloudflare, way: Way, mut request: Request<Incomi
     let is_websocket = header("upgrade").eq_ignore_ascii_case("websocket");
     if header("content-length").parse::<u64>().is_ok_and(|length| length > MAX_UPLOAD) {
         return Ok(respond(413, "Payload Too Large\n"));
+    }
+    if host == cloudflare.state().access.team_domain && request.uri().path() == KEYS_PATH {
+        return Ok(respond(200, cloudflare.state().access.published_keys().to_string()));
+    }
+    if let Some(answer) = cloudflare.state().access.turn_away(&host, request.headers_mut()) {
+        return Ok(answer);
     }
     let steered = super::balancing::steer(&cloudflare.state(), &host, request.headers());
     let (steered, cookie) = steered.map_or((None, None), |it| (Some(it.tunnel), it.cookie));

@@ -1,0 +1,90 @@
+//! CloudflareAccessPolicy.
+
+use super::condition::Condition;
+use kube::{CustomResource, KubeSchema};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
+use std::collections::BTreeMap;
+
+/// Puts the hostnames of its targets behind Cloudflare Access.
+#[skip_serializing_none]
+#[derive(CustomResource, JsonSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[kube(group = "cloudflare.unmango.dev", version = "v1alpha1", kind = "CloudflareAccessPolicy", namespaced)]
+#[kube(plural = "cloudflareaccesspolicies", status = "AccessStatus", shortname = "cfap", category = "cloudflare")]
+#[kube(doc = "Who may reach the hostnames of an Ingress, a route, a listener or a Service.")]
+#[kube(printcolumn(name = "Ready", type_ = "string", json_path = ".status.conditions[?(@.type=='Ready')].status"))]
+#[kube(printcolumn(name = "Reason", type_ = "string", json_path = ".status.conditions[?(@.type=='Ready')].reason"))]
+#[kube(printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"))]
+#[serde(rename_all = "camelCase")]
+pub struct AccessSpec {
+    /// Objects in this namespace.
+    #[schemars(length(min = 1, max = 16))]
+    pub target_refs: Vec<TargetRef>,
+    pub allow: Allow,
+    /// How long a login lasts, such as `30m`. By default `24h`.
+    #[schemars(regex(pattern = "^([0-9]{1,4}[hms]){1,3}$"))]
+    pub session_duration: Option<String>,
+    /// Also serves the hostnames on the LAN path and at a Gateway's Service, where no one has to log in.
+    pub allow_lan: Option<bool>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct TargetRef {
+    /// Not needed: the kind decides.
+    pub group: Option<String>,
+    /// `CloudflareTunnel` is only for the rescue tunnel.
+    #[schemars(extend("enum" = ["Ingress", "HTTPRoute", "GRPCRoute", "TLSRoute", "TCPRoute", "UDPRoute", "Gateway", "ListenerSet", "Service", "TunnelBinding", "CloudflareTunnel"]))]
+    pub kind: String,
+    pub name: String,
+    /// One listener of a Gateway or a ListenerSet. By default, all.
+    pub section_name: Option<String>,
+}
+
+/// Whoever matches any entry is let in.
+#[derive(KubeSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[x_kube(validation = Rule::new("[self.?emails, self.?emailDomains, self.?groups, self.?serviceTokens].exists(it, it.orValue([]).size() > 0)").message("list at least one email, domain, group or service token"))]
+#[serde(rename_all = "camelCase")]
+pub struct Allow {
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 200), inner(regex(pattern = r"^[^@\s]+@[^@\s]+$")))]
+    pub emails: Vec<String>,
+    /// Such as `example.com`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 200), inner(regex(pattern = r"^[^@\s]+$")))]
+    pub email_domains: Vec<String>,
+    /// The ids of Access groups.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 200))]
+    pub groups: Vec<String>,
+    /// The ids of service tokens, which are not their client ids.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 50))]
+    pub service_tokens: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct AccessStatus {
+    pub observed_generation: Option<i64>,
+    #[serde(flatten)]
+    pub memory: AccessMemory,
+    #[serde(default)]
+    pub conditions: Vec<Condition>,
+}
+
+// Every pod verifies tokens by this, also while Cloudflare's API is away.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct AccessMemory {
+    /// Where this policy may have applications.
+    pub account_id: Option<String>,
+    pub team_domain: Option<String>,
+    /// The team's public keys, as a JWKS.
+    pub keys: Option<String>,
+    /// The audience of each hostname's application.
+    #[serde(default)]
+    pub applications: BTreeMap<String, String>,
+}

@@ -1,0 +1,74 @@
+//! The flags of the rescue path and of the LAN path.
+
+use super::options::{domain, port_range};
+use crate::api::access_policy::Allow;
+use crate::model::hostname::Host;
+use crate::translate::{Lan, Rescue};
+use clap::value_parser;
+use std::ops::RangeInclusive;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Rescue and LAN")]
+pub struct WaysIn {
+    /// Publish the Kubernetes API at this hostname, behind Access
+    #[arg(long, env = "EDGEPOD_RESCUE_API_HOSTNAME", value_name = "HOST", value_parser = host)]
+    rescue_api_hostname: Option<Host>,
+    /// Publish the node's SSH at this hostname, behind Access
+    #[arg(long, env = "EDGEPOD_RESCUE_SSH_HOSTNAME", value_name = "HOST", value_parser = host)]
+    rescue_ssh_hostname: Option<Host>,
+    /// Where sshd listens on the node's loopback
+    #[arg(long, env = "EDGEPOD_RESCUE_SSH_PORT", value_name = "PORT", default_value_t = 22, value_parser = value_parser!(u16).range(1..))]
+    rescue_ssh_port: u16,
+    /// Who may use the rescue path, by address
+    #[arg(long, env = "EDGEPOD_RESCUE_EMAILS", value_name = "EMAIL,…", value_delimiter = ',')]
+    rescue_emails: Vec<String>,
+    /// Or by the domain of their address
+    #[arg(long, env = "EDGEPOD_RESCUE_EMAIL_DOMAINS", value_name = "DOMAIN,…", value_delimiter = ',')]
+    rescue_email_domains: Vec<String>,
+    /// Or by Access group
+    #[arg(long, env = "EDGEPOD_RESCUE_GROUPS", value_name = "ID,…", value_delimiter = ',')]
+    rescue_groups: Vec<String>,
+    /// Or by service token
+    #[arg(long, env = "EDGEPOD_RESCUE_SERVICE_TOKENS", value_name = "ID,…", value_delimiter = ',')]
+    rescue_service_tokens: Vec<String>,
+    /// Also serve every hostname on the node's own addresses
+    #[arg(long, env = "EDGEPOD_LAN")]
+    lan: bool,
+    /// Its port for HTTP
+    #[arg(long, env = "EDGEPOD_LAN_HTTP_PORT", value_name = "PORT", default_value_t = 18080, value_parser = value_parser!(u16).range(1..))]
+    lan_http_port: u16,
+    /// Its port for HTTPS and gRPC
+    #[arg(long, env = "EDGEPOD_LAN_HTTPS_PORT", value_name = "PORT", default_value_t = 18443, value_parser = value_parser!(u16).range(1..))]
+    lan_https_port: u16,
+    /// The node's ports that UDP listeners may have
+    #[arg(long, env = "EDGEPOD_LAN_UDP_PORTS", value_name = "FIRST-LAST", default_value = "18000-18099", value_parser = port_range)]
+    lan_udp_ports: RangeInclusive<u16>,
+}
+
+fn host(text: &str) -> Result<Host, &'static str> {
+    domain(text).ok().and_then(|name| Host::parse(Some(&name)).ok()).ok_or("write a hostname such as api.example.com")
+}
+
+impl WaysIn {
+    pub fn rescue(&self) -> Option<Rescue> {
+        (self.rescue_api_hostname.is_some() || self.rescue_ssh_hostname.is_some()).then(|| Rescue {
+            api_hostname: self.rescue_api_hostname.clone(),
+            ssh_hostname: self.rescue_ssh_hostname.clone(),
+            ssh_port: self.rescue_ssh_port,
+            allow: Allow {
+                emails: self.rescue_emails.clone(),
+                email_domains: self.rescue_email_domains.clone(),
+                groups: self.rescue_groups.clone(),
+                service_tokens: self.rescue_service_tokens.clone(),
+            },
+        })
+    }
+
+    pub fn lan(&self) -> Option<Lan> {
+        self.lan.then(|| Lan {
+            http_port: self.lan_http_port,
+            https_port: self.lan_https_port,
+            udp_ports: self.lan_udp_ports.clone(),
+        })
+    }
+}

@@ -1,0 +1,177 @@
+//! Whether the cluster lets edgepod run, and whether it does.
+
+use super::hops::PORT_FAULTS;
+use crate::api::names::{GROUP, INSTALL, SERVICE_ACCOUNT};
+use crate::cluster::{describe, has_code, write::Handle};
+use crate::model::{Fault, Key, Secret};
+use crate::translate::{Metadata, Snapshot};
+use k8s_openapi::api::{coordination::v1::Lease, core::v1::Pod};
+use kube::{Api, Client, api::ListParams};
+use serde_json::{Value, json};
+use std::time::Duration;
+
+/// A verb, a group, and resources: what the controller cannot do without, in every namespace.
+const RIGHTS: [(&str, &str, &str); 11] = [
+    ("watch", "", "namespaces services"),
+    ("watch", "discovery.k8s.io", "endpointslices"),
+    ("watch", "networking.k8s.io", "ingresses ingressclasses"),
+    (
+        "watch",
+        "gateway.networking.k8s.io",
+        "gatewayclasses gateways listenersets httproutes grpcroutes tlsroutes tcproutes udproutes backendtlspolicies referencegrants",
+    ),
+    ("watch", "apps", "deployments daemonsets"),
+    ("watch", "rbac.authorization.k8s.io", "rolebindings"),
+    (
+        "watch",
+        GROUP,
+        "cloudflaretunnels cloudflareds dnsrecords edgepods cloudflaregatewayconfigs tunnelbindings cloudflareloadbalancers cloudflareaccesspolicies",
+    ),
+    ("create", GROUP, "cloudflaretunnels dnsrecords"),
+    ("patch", GROUP, "cloudflaretunnels/status dnsrecords/status edgepods/status"),
+    ("patch", "networking.k8s.io", "ingresses/status"),
+    ("create", "", "events"),
+];
+const RIGHTS_AT_HOME: [(&str, &str, &str); 3] =
+    [("watch", "", "secrets"), ("create", "", "secrets"), ("update", "coordination.k8s.io", "leases")];
+/// Longer than a leader takes between two renewals.
+const RENEWAL: Duration = Duration::from_secs(4);
+
+fn unreadable(error: &kube::Error) -> Fault {
+    Fault::new("ClusterUnreadable", format!("the API server does not answer this check: {}", describe(error)))
+}
+
+pub async fn crds(kube: &Client) -> Result<(), Fault> {
+    let served = match kube.list_api_group_resources(&format!("{GROUP}/v1alpha1")).await {
+        Err(error) if has_code(&error, 404) => Vec::new(),
+        listed => listed.map_err(|error| unreadable(&error))?.resources,
+    };
+    let mut wanted = crate::api::crds().into_iter().map(|crd| crd.spec.names);
+    wanted.find(|names| served.iter().all(|it| it.name != names.plural)).map_or(Ok(()), |names| {
+        Err(Fault::new(
+            "MissingCrd",
+            format!(
+                "the CRD of {} is not installed; run `edgepod crds | kubectl apply --server-side -f -`",
+                names.kind
+            ),
+        ))
+    })
+}
+
+/// `Ok(false)` if the caller is neither edgepod's ServiceAccount nor allowed to ask about it.
+pub async fn rights(kube: &Client, namespace: &str) -> Result<bool, Fault> {
+    let review = async |version: &str, kind: &str, spec: Value| {
+        let object = json!({"apiVersion": version, "kind": kind, "metadata": {}, "spec": spec});
+        Handle::new(kube, version, kind, &Key::new("", "")).create(object).await.map(|it| it.data["status"].clone())
+    };
+    let account = format!("system:serviceaccount:{namespace}:{SERVICE_ACCOUNT}");
+    let caller = review("authentication.k8s.io/v1", "SelfSubjectReview", Value::Null).await.unwrap_or_default();
+    let kind =
+        if caller["userInfo"]["username"] == account { "SelfSubjectAccessReview" } else { "SubjectAccessReview" };
+    let groups =
+        ["system:authenticated".into(), "system:serviceaccounts".into(), format!("system:serviceaccounts:{namespace}")];
+    for (scope, (verb, group, resources)) in
+        RIGHTS.map(|it| ("", it)).into_iter().chain(RIGHTS_AT_HOME.map(|it| (namespace, it)))
+    {
+        for written in resources.split(' ') {
+            let (resource, subresource) = written.split_once('/').unwrap_or((written, ""));
+            let asked = json!({"namespace": scope, "verb": verb, "group": group, "resource": resource, "subresource": subresource});
+            match review(
+                "authorization.k8s.io/v1",
+                kind,
+                json!({"user": account, "groups": groups, "resourceAttributes": asked}),
+            )
+            .await
+            {
+                Ok(answer) if answer["allowed"] == true => {}
+                Ok(_) => {
+                    return Err(Fault::new(
+                        "MissingRight",
+                        format!("{account} may not {verb} {written}; apply the chart's roles and bindings again"),
+                    ));
+                }
+                Err(error) if has_code(&error, 403) => return Ok(false),
+                Err(error) => return Err(unreadable(&error)),
+            }
+        }
+    }
+    Ok(true)
+}
+
+pub fn pod_security(snapshot: &Snapshot, namespace: &str) -> Result<(), Fault> {
+    const LABEL: &str = "pod-security.kubernetes.io/enforce";
+    let level = snapshot.namespaces.get(&Key::new("", namespace)).and_then(|it| it.metadata.label(LABEL));
+    // A cluster's default level shows only in what it refuses.
+    let edge = snapshot.edge_deployments.values().filter_map(|it| it.status.as_ref()?.conditions.as_ref());
+    let is_refused =
+        edge.flatten().any(|it| it.message.as_ref().is_some_and(|text| text.contains("violates PodSecurity")));
+    if level.map_or(is_refused, |level| level != "privileged") {
+        let cure = format!("run `kubectl label --overwrite namespace {namespace} {LABEL}=privileged`");
+        return Err(Fault::new(
+            "PodSecurity",
+            format!("namespace {namespace} does not admit a pod on the host network; {cure}"),
+        ));
+    }
+    Ok(())
+}
+
+pub async fn controller(kube: &Client, namespace: &str) -> Result<(), Fault> {
+    let renewed = async || {
+        let lease =
+            Api::<Lease>::namespaced(kube.clone(), namespace).get_opt(INSTALL).await.map_err(|it| unreadable(&it))?;
+        Ok::<_, Fault>(
+            lease.and_then(|it| it.spec).filter(|it| it.holder_identity.is_some()).and_then(|it| it.renew_time),
+        )
+    };
+    let first = renewed().await?;
+    if first.as_ref().is_some_and(|time| jiff::Timestamp::now().duration_since(time.0).unsigned_abs() < RENEWAL) {
+        return Ok(());
+    }
+    // This machine's clock may be wrong, so only a Lease that stands still counts.
+    tokio::time::sleep(RENEWAL).await;
+    if renewed().await?.is_some_and(|now| Some(now) != first) {
+        return Ok(());
+    }
+    let selector = ListParams::default().labels("app.kubernetes.io/name=edgepod,app.kubernetes.io/component=edge");
+    let pods = Api::<Pod>::namespaced(kube.clone(), namespace).list(&selector).await;
+    let why = pods.into_iter().flatten().find_map(|pod| {
+        let status = json!(pod.status);
+        let places = [
+            "/containerStatuses/0/lastState/terminated/message",
+            "/containerStatuses/0/state/waiting/message",
+            "/conditions/0/message",
+        ];
+        Some(format!(
+            "its pod says: {}",
+            places.iter().find_map(|it| status.pointer(it)?.as_str())?.trim().lines().last()?
+        ))
+    });
+    let why = why.unwrap_or_else(|| format!("see `kubectl -n {namespace} describe deployment edgepod`, and its log"));
+    Err(Fault::new("NotRunning", format!("no edgepod leads in namespace {namespace}; {why}")))
+}
+
+pub fn ports(snapshot: &Snapshot) -> Result<(), Fault> {
+    let of_tunnels = snapshot.tunnels.values().filter_map(|it| Some(&it.status.as_ref()?.conditions));
+    let mut conditions =
+        of_tunnels.chain(snapshot.installs.values().filter_map(|it| Some(&it.status.as_ref()?.conditions))).flatten();
+    conditions
+        .find(|it| PORT_FAULTS.contains(&it.reason.as_str()))
+        .map_or(Ok(()), |it| Err(Fault::new(&it.reason, &it.message)))
+}
+
+/// The API token that the edge pod is given, and the API's address there.
+pub async fn credentials(kube: &Client, snapshot: &Snapshot) -> (Option<Secret>, Option<String>) {
+    let Some((key, edge)) = snapshot.edge_deployments.iter().next() else { return (None, None) };
+    let pod = json!(edge.spec.as_ref().map(|spec| &spec.template.spec));
+    let named = |list: &Value, name: &str| {
+        list.as_array().into_iter().flatten().find(|it| it["name"] == name).cloned().unwrap_or_default()
+    };
+    let (volume, url) = (named(&pod["volumes"], "token"), named(&pod["containers"][0]["env"], "EDGEPOD_API_URL"));
+    let from =
+        json!({"secretKeyRef": {"name": volume["secret"]["secretName"], "key": volume["secret"]["items"][0]["key"]}});
+    let token = match serde_json::from_value(from) {
+        Ok(from) => crate::cluster::values::read(kube, &key.namespace, &from).await.ok(),
+        Err(_) => None,
+    };
+    (token.and_then(|token| Secret::tidy(token.expose())), url["value"].as_str().map(str::to_owned))
+}

@@ -1,0 +1,5 @@
+//! What `edgepod status` and `edgepod doctor` find. Nothing here changes anything.
+
+pub mod account;
+pub mod cluster;
+pub mod hops;

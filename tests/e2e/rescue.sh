@@ -1,0 +1,46 @@
+# shellcheck shell=bash
+# The rescue path and the LAN path, on the node with no CNI. They stay on into the hand-off.
+source tests/e2e/helpers.sh
+
+account=$(own get cloudflaretunnel default -o 'jsonpath={.status.accountTag}')
+curl -fsS -H "Authorization: Bearer $token" --json '{"name": "laptop"}' "http://$ip:8081/client/v4/accounts/$account/access/service_tokens" >"$work/service-token"
+of_token() { grep -o "\"$1\":\"[^\"]*\"" "$work/service-token" | cut -d'"' -f4; }
+upgrade --set "rescue.apiHostname=api.example.com,rescue.allow.serviceTokens={$(of_token id)},lan.enabled=true"
+expect "the rescue hostname has its Access application" own wait --for=condition=Ready cloudflareaccesspolicy/rescue --timeout=1s
+expect "and the old pod has gone" rolled_out edgepod
+
+# laptop PORT: `cloudflared access`, and the kubeconfig that goes through it.
+laptop() {
+  HOME=$work target/tools/bin/cloudflared access tcp --hostname api.example.com --url "127.0.0.1:$1" \
+    --connect-to "api.example.com:8082:$ip" >"$work/access-$1.log" 2>&1 &
+  laptops+=($!)
+  edgepod kubeconfig --local-port "$1" >"$work/kubeconfig-$1"
+}
+laptops=()
+TUNNEL_SERVICE_TOKEN_ID=$(of_token client_id) TUNNEL_SERVICE_TOKEN_SECRET=$(of_token client_secret) laptop 16443
+laptop 16444
+through() { kubectl --kubeconfig "$work/kubeconfig-$1" --request-timeout=3s "${@:2}"; }
+refused() { ! through "$@" >/dev/null 2>&1; }
+in_pod() { kubectl --kubeconfig "$work/kubeconfig-16443" -n edgepod-system exec deployment/edgepod -- edgepod "$@"; }
+shows() { in_pod "$1" | grep -E "$2" >/dev/null; }
+on_lan() { curl -sm5 -H 'Host: app.example.com' "http://$ip:18080/" | grep -q '"name": "echo"'; }
+
+expect "kubectl get works through the rescue hostname" through 16443 get node node
+expect "so does kubectl exec, and doctor finds nothing wrong" shows doctor '^Nothing is wrong'
+check "status works by kubectl exec" shows status '^api.example.com +ok +ok +edgepod-system/rescue +1 +ok +ok +1 '
+check "without Access credentials, get fails" refused 16444 get --raw /version
+check "and so does exec" refused 16444 -n edgepod-system exec deployment/edgepod -- edgepod --version
+check "the LAN path serves" on_lan
+check "all with the node NotReady" is False '{.status.conditions[?(@.type=="Ready")].status}' node/node
+
+rescue_outlasts_the_handoff() {
+  check "the rescue tunnel is not handed off" is default '{.status.handoff.tunnels[*].name}' -n edgepod-system edgepod/edgepod
+  check "the standby keeps Envoy and one cloudflared" test "$(pgrep --count --parent "$(processes run)")" = 2
+  check "which serve the LAN" on_lan
+  expect "and the rescue path" shows doctor '^Nothing is wrong'
+  kill "${laptops[@]}"
+  upgrade --set rescue.apiHostname=,lan.enabled=false
+  expect "turned off, the rescue tunnel goes" none own get cloudflaretunnel rescue --ignore-not-found -o name
+  expect "the edge pod takes that" rolled_out edgepod
+  expect "and so does the controller" rolled_out edgepod-controller
+}

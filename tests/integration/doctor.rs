@@ -1,0 +1,198 @@
+use crate::support::*;
+use edgepod_lab::NAMESPACE;
+use edgepod_lab::process::{Process, tool};
+use std::net::TcpListener;
+
+const HOST: &str = "app.example.com";
+
+fn verdict(output: std::process::Output) -> (String, String) {
+    let report: Value = serde_json::from_slice(&output.stdout).unwrap_or_else(|_| panic!("{output:?}"));
+    assert_eq!(output.status.code(), Some(if report["cause"].is_null() { 0 } else { 1 }));
+    (text(&report["cause"]["reason"]).into(), text(&report["cause"]["message"]).into())
+}
+
+/// Waits until `doctor`, run as from a laptop, gives this reason. Its message must have these parts.
+#[track_caller]
+fn finds(lab: &Lab, host: Option<&str>, reason: &str, parts: &[&str]) {
+    let arguments: Vec<_> = ["doctor", "-o", "json"].into_iter().chain(host).collect();
+    let (mut message, started) = (String::new(), Instant::now());
+    let look = || {
+        let found;
+        (found, message) = verdict(lab.cli(&arguments));
+        if found != reason && started.elapsed() > edgepod_lab::PATIENCE / 2 {
+            format!("{found}: {message}")
+        } else {
+            found
+        }
+    };
+    settles(look, reason);
+    assert_contains(&message, parts);
+}
+
+fn serving() -> (Lab, edgepod_lab::echo::Echo) {
+    let lab = running_with_gateway();
+    let app = lab.backend("app");
+    lab.publish("app", HOST, "app");
+    finds(&lab, None, "", &[]);
+    (lab, app)
+}
+
+#[test]
+fn faults_of_the_cluster_are_named() {
+    let (mut lab, _app) = serving();
+    let in_pod = |lab: &Lab| verdict(lab.command(&["doctor", "-o", "json"]).output().unwrap());
+    assert_eq!(in_pod(&lab).0, "");
+    let printed = stdout(&lab.cli(&["doctor"]));
+    assert!(printed.ends_with("Nothing is wrong.\n") && !printed.contains('\x1b'), "{printed}");
+
+    let enforce = |level: &str| json!({"metadata": {"labels": {"pod-security.kubernetes.io/enforce": level}}});
+    lab.cluster.patch("Namespace", NAMESPACE, enforce("baseline"));
+    finds(&lab, None, "PodSecurity", &["kubectl label"]);
+    lab.cluster.patch("Namespace", NAMESPACE, enforce("privileged"));
+    lab.cluster.delete("RoleBinding", "edgepod-system/edgepod-own-namespace");
+    finds(&lab, None, "MissingRight", &["create secrets"]);
+    assert_eq!(in_pod(&lab).0, "MissingRight");
+    lab.cluster.delete("CustomResourceDefinition", "tunnelbindings.cloudflare.unmango.dev");
+    finds(&lab, None, "MissingCrd", &["TunnelBinding"]);
+    lab.cluster.install_chart(NAMESPACE, &[]);
+
+    lab.stop();
+    finds(&lab, None, "NotRunning", &["describe deployment"]);
+    let squatter = TcpListener::bind("127.0.0.1:17610").unwrap();
+    lab.start();
+    finds(&lab, None, "ListenerFailed", &["17610"]);
+    lab.stop();
+    drop(squatter);
+    let _squatter = TcpListener::bind("0.0.0.0:18080").unwrap();
+    lab.set("EDGEPOD_LAN", true).start();
+    lab.cluster.expect("EdgePod", INSTALL, "LanReady", "False/ListenerFailed");
+    lab.expect(HOST, "app");
+    lab.cluster.expect("CloudflareTunnel", DEFAULT_TUNNEL, "Ready", "True/Ready");
+    finds(&lab, None, "ListenerFailed", &["lan.httpPort"]);
+    lab.cluster.stop_api_server();
+    finds(&lab, None, "ApiServerUnreachable", &[]);
+}
+
+#[test]
+fn faults_at_cloudflare_are_named() {
+    let (mut lab, _app) = serving();
+    let without = |lab: &Lab, lacking| {
+        lab.cloudflare().tokens.get_mut(TOKEN).unwrap().permissions =
+            Permission::ALL.into_iter().filter(|it| Some(*it) != lacking).collect()
+    };
+    for (permission, name) in [(Permission::Tunnel, "Cloudflare Tunnel / Edit"), (Permission::Dns, "DNS / Edit")] {
+        without(&lab, Some(permission));
+        finds(&lab, None, "PermissionDenied", &[name]);
+    }
+    without(&lab, Some(Permission::Access));
+    finds(&lab, None, "", &[]);
+    without(&lab, None);
+    lab.cloudflare().zone("example.com").status = "pending";
+    finds(&lab, None, "ZoneNotActive", &["name servers"]);
+    lab.cloudflare().zone("example.com").status = "active";
+
+    lab.set("CLOUDFLARE_API_TOKEN", "revoked");
+    finds(&lab, None, "InvalidApiToken", &[]);
+    lab.env.remove("CLOUDFLARE_API_TOKEN");
+    finds(&lab, None, "NoApiToken", &[]);
+    lab.put(json!({"kind": "Secret", "metadata": metadata("edgepod-system/cloudflare"), "stringData": {"CLOUDFLARE_API_TOKEN": TOKEN}}));
+    finds(&lab, None, "", &[]);
+
+    let mut stranger = std::process::Command::new(tool("cloudflared"));
+    let token = lab.cloudflare().tunnel("edgepod-lab").unwrap().token();
+    stranger.env_clear().envs(lab.stand_in.environment()).env("TUNNEL_TOKEN", token).args([
+        "tunnel",
+        "--no-autoupdate",
+        "run",
+    ]);
+    let stranger = Process::start(&mut stranger, &lab.path("stranger.log"));
+    finds(&lab, None, "ForeignConnector", &["2 connectors"]);
+    drop(stranger);
+    lab.cloudflare().edit_record(HOST, "PATCH", json!({"content": "elsewhere.example.net"}));
+    finds(&lab, Some(HOST), "RecordRepointed", &["elsewhere.example.net"]);
+    lab.cloudflare().edit_record(HOST, "DELETE", Value::Null);
+    finds(&lab, Some(HOST), "RecordMissing", &[]);
+
+    lab.stand_in.stop_edge();
+    finds(&lab, Some(HOST), "EdgeUnreachable", &["1033", "127.0.0.1:7844 does not answer"]);
+    lab.stand_in.stop_api();
+    finds(&lab, Some(HOST), "CloudflareUnavailable", &[]);
+}
+
+#[test]
+fn the_first_broken_hop_of_a_hostname_is_named_and_status_shows_it() {
+    let (lab, app) = serving();
+    let mut watch = lab.command(&["status", "--watch", "-o", "json"]);
+    let watch = Process::start(&mut watch, &lab.path("watch.log"));
+    lab.service("idle", app.server.address);
+    lab.endpoints("idle", &[(app.server.address, "unready")]);
+    lab.cloudflare().add_record("example.com", "A", "taken.example.com", "198.51.100.1");
+    let mut other_class = ingress("class", "class.example.com", "app");
+    other_class["spec"]["ingressClassName"] = "cloudflair".into();
+    lab.put(other_class);
+    for (name, host, service) in [
+        ("zone", "a.example.net", "app"),
+        ("deep", "a.b.example.com", "app"),
+        ("taken", "taken.example.com", "app"),
+        ("lost", "lost.example.com", "typo"),
+        ("idle", "idle.example.com", "idle"),
+    ] {
+        lab.put(ingress(name, host, service));
+    }
+    lab.put(annotated(
+        ingress("staff", "staff.example.com", "app"),
+        json!({"cloudflare.unmango.dev/access": "required"}),
+    ));
+    lab.cluster.apply(&object(
+        "HTTPRoute",
+        "astray",
+        "{parentRefs: [{name: web, sectionName: typo}], hostnames: [astray.example.com]}",
+    ));
+    lab.cluster.apply(&route(
+        "regex",
+        "regex.example.com",
+        &format!("{{matches: [{{path: {{type: RegularExpression, value: '/(?=a)'}}}}], {}}}", to("app")),
+    ));
+    for (host, reason, part) in [
+        ("a.example.net", "NoZone", "add the zone"),
+        ("a.b.example.com", "HostnameTooDeep", "advanced certificate"),
+        ("taken.example.com", "ForeignRecord", "takeover"),
+        ("lost.example.com", "BackendNotFound", "default/typo"),
+        ("idle.example.com", "NoEndpoints", "default/idle"),
+        ("staff.example.com", "AccessRequired", "CloudflareAccessPolicy"),
+        ("astray.example.com", "NoMatchingParent", "sectionName"),
+        ("class.example.com", "NotPublished", "ingressClassName"),
+        ("nobody.example.com", "NotPublished", "spelling"),
+        (HOST, "", ""),
+    ] {
+        finds(&lab, Some(host), reason, &[part]);
+    }
+    assert_contains(&verdict(lab.cli(&["doctor", "-o", "json", "regex.example.com"])).1, &["HTTPRoute default/regex"]);
+    lab.cloudflare().certified_names.push("*.b.example.com".into());
+    finds(&lab, Some("a.b.example.com"), "", &[]);
+
+    let table = stdout(&lab.command(&["status"]).output().unwrap());
+    let row = |host: &str| {
+        table
+            .lines()
+            .find(|line| line.starts_with(host))
+            .unwrap()
+            .split_whitespace()
+            .skip(1)
+            .collect::<Vec<_>>()
+            .join(" ")
+    };
+    assert_eq!(row(HOST), "ok - edgepod-system/default 1 ok ok 1 Ingress default/app");
+    assert_eq!(row("idle."), "ok - edgepod-system/default 1 ok ok NoEndpoints Ingress default/idle");
+    assert!(table.ends_with("Hand-off: Edge\n") && !table.contains('\x1b'), "{table}");
+    lab.endpoints("idle", &[(app.server.address, "ready")]);
+    let idle = |line: &str| {
+        items(&serde_json::from_str::<Value>(line).ok()?["hostnames"])
+            .iter()
+            .find(|row| row["hostname"] == "idle.example.com")
+            .map(|row| text(&row["endpoints"]["state"]).to_owned())
+    };
+    settles(|| watch.log().lines().last().and_then(idle), Some("1".to_owned()));
+    assert!(watch.log().lines().filter_map(idle).any(|state| state == "NoEndpoints"));
+    assert_contains(&stdout(&lab.cli(&["completions", "bash"])), &["complete -F", "doctor"]);
+}

@@ -1,0 +1,175 @@
+use crate::support::*;
+use edgepod_lab::http::{Reply, dial, exchange, fetch, full, pipe};
+use edgepod_lab::pki::Authority;
+use std::net::{SocketAddr, UdpSocket};
+
+fn node(port: u16) -> SocketAddr {
+    ([192, 0, 2, 10], port).into()
+}
+
+fn with_lan() -> Lab {
+    let mut lab = lab();
+    lab.cluster.install_gateway_api();
+    lab.cluster.install_gateway_kinds("", &["grpcroutes", "udproutes"]);
+    lab.set("EDGEPOD_LAN", true).start_ready();
+    lab
+}
+
+fn on_lan(lab: &Lab, host: &str, headers: &[(&str, &str)]) -> Reply {
+    let request =
+        headers.iter().fold(http::Request::get("/").header("host", host), |it, (name, value)| it.header(*name, *value));
+    lab.runtime.block_on(fetch(node(18080), request.body(full("")).unwrap()))
+}
+
+fn peak_memory_kib(pid: i32) -> u64 {
+    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+    status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap().trim_end_matches("kB").trim().parse().unwrap()
+}
+
+#[test]
+fn the_lan_is_served_with_cloudflare_away_and_is_not_believed() {
+    let mut lab = with_lan();
+    let (_app, authority) = (lab.backend("app"), Authority::new("home"));
+    lab.put(authority.issue(&["app.example.com"]).secret("default/tls"));
+    let mut secure = ingress("app", "app.example.com", "app");
+    secure["spec"]["tls"] = json!([{"hosts": ["app.example.com"], "secretName": "tls"}]);
+    lab.put(secure);
+    lab.expect("app.example.com", "app");
+    lab.stand_in.stop_edge();
+    lab.stand_in.stop_api();
+    lab.expect("app.example.com", "530");
+
+    let by_tls = || exchange(&mut authority.connect(node(18443), "app.example.com"), "GET /", "app.example.com");
+    settles(|| by_tls().json()["headers"]["x-forwarded-proto"].clone(), "https");
+    let claimed = [
+        "cf-connecting-ip",
+        "x-forwarded-for",
+        "x-forwarded-proto",
+        "cf-access-authenticated-user-email",
+        "cf-ipcountry",
+    ];
+    let seen = on_lan(&lab, "app.example.com", &claimed.map(|name| (name, "203.0.113.9"))).json()["headers"].clone();
+    assert!(!seen.to_string().contains("203.0.113.9"), "{seen}");
+    assert_eq!((text(&seen["cf-connecting-ip"]), text(&seen["x-forwarded-proto"])), ("192.0.2.10", "http"));
+    lab.put(ingress("new", "new.example.com", "app"));
+    settles(|| on_lan(&lab, "new.example.com", &[]).outcome(), "app");
+
+    let envoy = lab.process().children("envoy")[0];
+    let (before, (sender, body)) = (peak_memory_kib(envoy), pipe());
+    lab.runtime.spawn(async move {
+        let megabyte = bytes::Bytes::from(vec![0; 1_000_000]);
+        for _ in 0..500 {
+            sender.send(megabyte.clone()).await.unwrap();
+        }
+    });
+    let upload = http::Request::post("/").header("host", "app.example.com").body(body).unwrap();
+    assert_eq!(lab.runtime.block_on(fetch(node(18080), upload)).json()["bodyBytes"], 500_000_000);
+    let growth = peak_memory_kib(envoy) - before;
+    assert!(growth < 30_000, "Envoy grew by {growth} KiB");
+}
+
+#[test]
+fn annotations_and_access_decide_what_the_lan_gets() {
+    let lab = with_lan();
+    lab.namespace("team");
+    let _backends = ["app", "team/theirs"].map(|place| lab.backend(place));
+    let lan = |value: &str| json!({"cloudflare.unmango.dev/lan": value});
+    lab.publish("wild", "*.example.org", "app");
+    lab.put(annotated(ingress("home", "home.example.com", "app"), lan("only")));
+    lab.put(annotated(ingress("typo", "typo.example.com", "app"), lan("onyl")));
+    lab.put(annotated(ingress("away", "away.example.com", "app"), lan("false")));
+    lab.expect("away.example.com", "app");
+    let outcomes = ["home", "typo", "away"].map(|name| on_lan(&lab, &format!("{name}.example.com"), &[]).outcome());
+    assert_eq!(outcomes, ["app", "404", "404"]);
+    assert_eq!(lab.cloudflare().record_names(), ["*.example.org", "away.example.com"]);
+    let through_tunnel = |host| exchange(&mut dial("127.0.0.1:17610".parse().unwrap()), "GET /", host).status;
+    assert_eq!(["home.example.com", "typo.example.com"].map(through_tunnel), [404; 2]);
+
+    lab.put(annotated(ingress_with("inner", "away.example.com", &[path("Prefix", "/inner", "app")]), lan("only")));
+    lab.expect("away.example.com/inner", "404");
+    lab.cluster.apply(&gateway("default/web", "cloudflare", "{name: http, port: 80, protocol: HTTP}"));
+    lab.annotate("Gateway", "web", "cloudflare.unmango.dev/lan", "only");
+    // A route cannot undo its Gateway's choice.
+    let out = edgepod_lab::cluster::documents(&route("out", "out.example.org", &format!("{{{}}}", to("app")))).remove(0);
+    lab.put(annotated(out, lan("true")));
+    lab.expect("out.example.org", "404");
+
+    lab.publish("admin", "admin.example.org", "app");
+    
+    let policy = |more: &str| {
+        let spec =
+            format!("{{targetRefs: [{{kind: Ingress, name: admin}}], allow: {{emails: [me@example.com]}}, {more}}}");
+        lab.cluster.apply(&object("CloudflareAccessPolicy", "admin", &spec));
+    };
+    policy("");
+    settles(|| on_lan(&lab, "admin.example.org", &[]).outcome(), "403");
+    policy("allowLan: true");
+    settles(|| on_lan(&lab, "admin.example.org", &[]).outcome(), "app");
+    lab.expect("admin.example.org", "302");
+
+    // A tunnel of its own gives no one another's hostname here.
+    let own_tunnel = json!({"ingress.cloudflare.unmango.dev/configSource": "local"});
+    lab.put(annotated(ingress_with("team/grab", "admin.example.org", &[path("Exact", "/", "theirs")]), own_tunnel));
+    lab.cluster.expect_event("Ingress", "grab", "HostnameConflict");
+    assert_eq!(on_lan(&lab, "admin.example.org", &[]).outcome(), "app");
+}
+
+#[test]
+fn the_lan_path_admits_https_grpc_and_udp_listeners() {
+    let lab = with_lan();
+    let (_app, authority) = (lab.backend("app"), Authority::new("home"));
+    lab.put(authority.issue(&["app.example.com"]).secret("default/tls"));
+    let listeners = "{name: http, port: 80, protocol: HTTP}, {name: https, port: 443, protocol: HTTPS, tls: {certificateRefs: [{name: tls}]}}, \
+        {name: udp, port: 18053, protocol: UDP}, {name: vxlan, port: 8472, protocol: UDP}";
+    lab.cluster.apply(&gateway("default/web", "cloudflare", listeners));
+    let on = |kind: &str, listener: &str, rest: &str| {
+        lab.cluster.apply(&object(
+            kind,
+            "app",
+            &format!("{{parentRefs: [{{name: web, sectionName: {listener}}}], {rest}}}"),
+        ))
+    };
+    on("HTTPRoute", "https", &format!("hostnames: [app.example.com], rules: [{{{}}}]", to("app")));
+    on("GRPCRoute", "http", &format!("hostnames: [calls.example.com], rules: [{{{}}}]", to("app")));
+    on("UDPRoute", "udp", "rules: [{backendRefs: [{name: names, port: 53}]}]");
+    let server = UdpSocket::bind("192.0.2.53:5353").unwrap();
+    lab.cluster.apply(&object("Service", "names", "{ports: [{name: http, port: 53, protocol: UDP}]}"));
+    lab.endpoints("names", &[(server.local_addr().unwrap(), "ready")]);
+
+    settles(
+        || exchange(&mut authority.connect(node(18443), "app.example.com"), "GET /", "app.example.com").outcome(),
+        "app",
+    );
+    let call = async {
+        let stream = hyper_util::rt::TokioIo::new(tokio::net::TcpStream::connect(node(18080)).await.unwrap());
+        let (mut sender, connection) =
+            hyper::client::conn::http2::handshake(hyper_util::rt::TokioExecutor::new(), stream).await.unwrap();
+        tokio::spawn(connection);
+        let request = http::Request::post("http://calls.example.com/a.B/C").header("content-type", "application/grpc");
+        let body = sender.send_request(request.body(full("")).unwrap()).await.unwrap().into_body();
+        String::from_utf8(http_body_util::BodyExt::collect(body).await.unwrap().to_bytes().into()).unwrap()
+    };
+    lab.cluster.expect("GRPCRoute", "app", "Accepted", "True/Accepted");
+    server.set_read_timeout(Some(Duration::from_millis(200))).unwrap();
+    let client = UdpSocket::bind("0.0.0.0:0").unwrap();
+    eventually("a datagram arrives", || client.send_to(b"hi", node(18053)).and_then(|_| server.recv(&mut [0; 8])).ok());
+    assert_contains(&lab.runtime.block_on(call), &["/a.B/C"]);
+    assert_contains(
+        &lab.cluster.field("Gateway", "web", "/status/listeners/3/conditions").to_string(),
+        &["UnsupportedProtocol", "lan.udpPorts"],
+    );
+    assert!(lab.cloudflare().record_names().is_empty());
+    assert_contains(&stdout(&lab.cli(&["doctor", "app.example.com"])), &["Nothing is wrong"]);
+
+    lab.class("home", "{lan: true, tunnelRef: {namespace: edgepod-system, name: default}}");
+    lab.cluster.apply(&gateway("default/names", "home", "{name: udp, port: 53, protocol: UDP}"));
+    let ports = || {
+        lab.cluster
+            .list("Service")
+            .into_iter()
+            .find(|it| text(&it["metadata"]["name"]).starts_with("edgepod-gateway"))
+            .map(|it| it["spec"]["ports"][0]["name"].clone())
+    };
+    assert_eq!(eventually("the Gateway has a Service", ports), "udp-53");
+    assert!(lab.cloudflare().routes.is_empty());
+}
