@@ -38,7 +38,20 @@ pub fn insert(snapshot: &mut Snapshot, object: &Value) -> Option<Result<(), Stri
         |it, object| put(&mut it.access_policies, object),
         |it, object| put(&mut it.installs, object),
     ];
-    stores.into_iter().find_map(|store| store(snapshot, object))
+    let outcome = stores.into_iter().find_map(|store| store(snapshot, object));
+    outcome.or_else(|| misspelt_kind(object).map(|kind| Err(format!("its kind is not known; write {kind}"))))
+}
+
+/// In a group that edgepod reads, a kind that differs from a known one only in its case or by a letter.
+fn misspelt_kind(object: &Value) -> Option<&'static str> {
+    const KINDS: &str = "Ingress IngressClass Gateway GatewayClass ListenerSet HTTPRoute GRPCRoute TLSRoute TCPRoute
+        UDPRoute BackendTLSPolicy ReferenceGrant CloudflareTunnel Cloudflared DnsRecord TunnelBinding
+        CloudflareGatewayConfig CloudflareLoadBalancer CloudflareAccessPolicy";
+    let (group, written) = (group_of(object)?, object["kind"].as_str()?);
+    let is_near =
+        |kind: &&str| *kind != written && strsim::osa_distance(&kind.to_lowercase(), &written.to_lowercase()) <= 1;
+    let is_read = matches!(group, "networking.k8s.io" | crate::api::gateway::GROUP | crate::api::names::GROUP);
+    KINDS.split_whitespace().find(is_near).filter(|_| is_read)
 }
 
 pub fn key_of(object: &Value) -> Key {
@@ -70,8 +83,9 @@ where
             K::group(&()).contains("gateway") || K::group(&()) == crate::api::names::GROUP || K::kind(&()) == "Ingress";
         let written = json!({"spec": object["spec"], "subjects": object["subjects"], "tunnelRef": object["tunnelRef"]});
         let lost = is_whole.then(|| lost_field(&written, &json!(typed))).flatten();
-        if typed.meta().name.is_none() {
-            return Err("metadata.name is missing".into());
+        let name = typed.meta().name.as_ref().ok_or("metadata.name is missing")?;
+        if !name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'.')) {
+            return Err("metadata.name may have only lower-case letters, digits, - and .".into());
         }
         Arc::make_mut(store).insert(typed.meta().key(), Arc::new(typed));
         lost.map_or(Ok(()), |path| {

@@ -90,6 +90,8 @@ fn a_refusal_names_its_file_object_and_cause() {
         (&json!([]), &json!("BackendNotFound"))
     );
 
+    assert_contains(&refusal(&APP.replace("kind: Ingress", "kind: ingress")), &["write Ingress"]);
+    assert_contains(&refusal(&APP.replace("name: app #", "name: My App #")), &["metadata.name"]);
     assert_contains(
         &refusal(&route("a", "a.b", "{backendRef: [{name: app}]}")),
         &["HTTPRoute default/a", "spec.rules[0].backendRef"],

@@ -90,12 +90,13 @@ fn annotations_and_access_decide_what_the_lan_gets() {
     lab.cluster.apply(&gateway("default/web", "cloudflare", "{name: http, port: 80, protocol: HTTP}"));
     lab.annotate("Gateway", "web", "cloudflare.unmango.dev/lan", "only");
     // A route cannot undo its Gateway's choice.
-    let out = edgepod_lab::cluster::documents(&route("out", "out.example.org", &format!("{{{}}}", to("app")))).remove(0);
+    let out =
+        edgepod_lab::cluster::documents(&route("out", "out.example.org", &format!("{{{}}}", to("app")))).remove(0);
     lab.put(annotated(out, lan("true")));
     lab.expect("out.example.org", "404");
 
     lab.publish("admin", "admin.example.org", "app");
-    
+
     let policy = |more: &str| {
         let spec =
             format!("{{targetRefs: [{{kind: Ingress, name: admin}}], allow: {{emails: [me@example.com]}}, {more}}}");

@@ -64,7 +64,7 @@ fn after_a_reboot_it_waits_for_the_api_server_and_dials_no_stale_endpoint() {
     lab.expect_log("from before a reboot");
     assert_eq!(lab.get("app.example.com").status, 530);
     lab.expect_log("cannot reach the API server");
-assert_contains(&lab.health("/readyz").body, &["cannot reach the API server", "--kube-api-server"]);
+    assert_contains(&lab.health("/readyz").body, &["cannot reach the API server", "--kube-api-server"]);
 
     // The API server is back at the node's new address alone, which its certificate does not name.
     lab.cluster.move_api_server(16443);
