@@ -1,5 +1,5 @@
 .DEFAULT_GOAL := help
-.PHONY: help build demo lab-up lab-down test lint generate golden image e2e conformance install install-gateway-crds deploy undeploy uninstall
+.PHONY: help build demo lab-up lab-down test lint generate golden image e2e conformance bench install install-gateway-crds deploy undeploy uninstall
 
 export PATH := $(CURDIR)/target/tools/bin:$(PATH)
 CARGO_TARGET_DIR ?= target
@@ -69,6 +69,11 @@ e2e: build image ## As root: the image and the chart on a real kubelet
 conformance: build image ## As root: the Gateway API's own suite; RUN=proxies or tunnel, and ARGS for the suite, narrow it
 	@$(FETCH) lab node conformance
 	tests/conformance/run $(LAB) '$(RUN)' $(ARGS)
+
+bench: build ## Memory and propagation, against cloudflared with Traefik; fails if a target is missed
+	@$(FETCH) lab peers
+	cargo build --locked --release
+	tests/lab/unprivileged $(LAB) bench $(CARGO_TARGET_DIR)/release/edgepod
 
 install: ## Apply edgepod's CRDs to the current cluster
 	kubectl apply --server-side -f charts/edgepod/files/crds.yaml

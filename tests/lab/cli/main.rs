@@ -1,5 +1,6 @@
 //! The lab from the command line: `make demo`, `make lab-up`, and the outside world of `make e2e`.
 
+mod bench;
 mod demo;
 mod load;
 
@@ -15,7 +16,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use tokio::runtime::Runtime;
 
-const USAGE: &str = "usage: lab demo EDGEPOD [--once] | lab up EDGEPOD | lab down | lab stand-in FOLDER IP | lab echo ADDRESS | lab load EDGE HOST COUNT";
+const USAGE: &str = "usage: lab demo EDGEPOD [--once] | lab up EDGEPOD | lab down | lab bench EDGEPOD | lab stand-in FOLDER IP | lab echo ADDRESS | lab load EDGE HOST COUNT";
 
 fn main() -> anyhow::Result<()> {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
@@ -25,6 +26,7 @@ fn main() -> anyhow::Result<()> {
         ["demo", edgepod, "--once"] => demo::show(&runtime, edgepod, true),
         ["up", edgepod] => up(edgepod),
         ["background", edgepod] => demo::stay_up(&runtime, edgepod),
+        ["bench", edgepod] => bench::run(edgepod),
         ["down"] => down(),
         ["stand-in", folder, ip] => {
             let ip: Ipv4Addr = ip.parse()?;
