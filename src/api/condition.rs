@@ -57,6 +57,10 @@ pub fn find<'a>(conditions: &'a [Condition], r#type: &str) -> Option<&'a Conditi
     conditions.iter().find(|condition| condition.r#type == r#type)
 }
 
+pub fn is_ready(conditions: &[Condition]) -> bool {
+    find(conditions, READY).is_some_and(Condition::is_true)
+}
+
 /// Makes `new` the successor of `old`: sets the generation, and keeps the time of what has not flipped.
 pub fn succeed(old: &[Condition], mut new: Vec<Condition>, generation: Option<i64>) -> Vec<Condition> {
     for condition in &mut new {

@@ -62,3 +62,5 @@ pub const SERVED_BY: &str = "cloudflare.unmango.dev/served-by";
 pub const DIGEST: &str = "cloudflare.unmango.dev/digest";
 /// On another controller's IngressClass: where the Service is that may follow it in every namespace.
 pub const CONTROLLER_NAMESPACE: &str = "cloudflare.unmango.dev/controller-namespace";
+/// Kubernetes' label on an EndpointSlice.
+pub const SERVICE_NAME_LABEL: &str = "kubernetes.io/service-name";

@@ -72,6 +72,7 @@ enum Check {
 }
 
 pub fn main() -> ExitCode {
+    crate::heap::share_between_threads();
     let command = Cli::parse().command;
 
     let execute = || {
@@ -129,7 +130,8 @@ async fn probe(check: Check, state: options::StateDir) -> anyhow::Result<()> {
         Check::Live => "/healthz",
         Check::Ready => "/readyz",
     };
-    let reply = health::get(tokio::net::UnixStream::connect(&socket), path, Duration::from_secs(5)).await;
+    let reply =
+        crate::telemetry::probe::get(tokio::net::UnixStream::connect(&socket), path, Duration::from_secs(5)).await;
     let reply = reply.with_context(|| format!("no edgepod answers at {}", socket.display()))?;
     anyhow::ensure!(reply.status().is_success(), "{}", String::from_utf8_lossy(reply.body()).trim_end());
     Ok(())

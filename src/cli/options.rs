@@ -2,7 +2,7 @@
 
 use crate::cloudflare::{self, Https, dns::Limits};
 use crate::cluster::connect::Locator;
-use crate::controller::{self, access::TokenSource};
+use crate::controller::{self, token::TokenSource};
 use crate::model::{Key, Secret};
 use crate::translate;
 use clap::{ArgAction, Args};

@@ -2,7 +2,7 @@
 
 use super::options;
 use crate::api::edge_pod::Policy;
-use crate::controller::{Controller, HandoffSettings, Role, access::AccessWatcher};
+use crate::controller::{Controller, HandoffSettings, Role, token::TokenWatcher};
 use crate::dataplane::DataPlane;
 use crate::handoff::{client::Control, proxy};
 use crate::supervisor;
@@ -62,7 +62,7 @@ struct Pod {
     /// How long requests in flight may take once cloudflared has left the edge. cloudflared allows up to 3m
     #[arg(long, env = "EDGEPOD_DRAIN_TIMEOUT", value_name = "TIME", default_value = "30s", value_parser = |text: &str| options::time(text, 1..=180))]
     drain_timeout: Duration,
-    /// Envoy's worker threads
+    /// Envoy's worker threads, at most. It gets no more than the pod has CPUs
     #[arg(long, env = "EDGEPOD_ENVOY_WORKERS", value_name = "COUNT", default_value_t = 2, value_parser = clap::value_parser!(u16).range(1..=256))]
     envoy_workers: u16,
     /// The Envoy program
@@ -121,19 +121,22 @@ impl Client {
 pub async fn run(arguments: Arguments, role: Role) -> anyhow::Result<()> {
     let Arguments { dry_run, pod, handoff, cluster, cloudflare } = arguments;
     let (plane, stop, released) = (DataPlane::default(), CancellationToken::new(), CancellationToken::new());
+    if role == Role::Edge {
+        plane.expect_traffic();
+    }
     let mut settings = cluster.settings(&cloudflare);
     let Handoff { handoff: policy, standby, handoff_settle: settle, controller_replicas, control_address } = handoff;
     // Only the edge pod can serve these.
     let standby = standby || settings.translation.rescue.is_some() || settings.translation.lan.is_some();
     (settings.role, settings.handoff) =
         (role, HandoffSettings { policy, standby, settle, controller_replicas, control_address });
-    let access = AccessWatcher::new(cloudflare.client(dry_run)?, cloudflare.token());
+    let grant = TokenWatcher::new(cloudflare.client(dry_run)?, cloudflare.token());
     let (locator, identity) = (cluster.locator(), &pod.pod_name);
     let controller = Controller {
         settings,
         locator,
         identity,
-        access,
+        grant,
         hub: Default::default(),
         last_whole: Default::default(),
         plane: &plane,
@@ -153,6 +156,7 @@ pub async fn run(arguments: Arguments, role: Role) -> anyhow::Result<()> {
 pub async fn proxy(arguments: ProxyArguments) -> anyhow::Result<()> {
     let ProxyArguments { control, state, pod } = arguments;
     let (plane, stop, control) = (DataPlane::default(), CancellationToken::new(), control.connect()?);
+    plane.expect_traffic();
     pod.until_stopped(
         pod.serve(&plane, state.path(), "proxy", &stop),
         proxy::feed(&plane, &control, &pod.pod_name),
@@ -178,10 +182,11 @@ impl Pod {
         install: &str,
         stop: &CancellationToken,
     ) -> anyhow::Result<()> {
+        let cpus = std::thread::available_parallelism().map_or(usize::MAX, usize::from);
         let children = supervisor::Settings {
             state_dir,
             envoy: self.envoy_path.clone(),
-            envoy_workers: self.envoy_workers,
+            envoy_workers: cpus.min(self.envoy_workers.into()),
             cloudflared: self.cloudflared_path.clone(),
             drain_timeout: self.drain_timeout,
         };

@@ -124,7 +124,7 @@ impl Client {
     async fn envelope(&self, call: &Call<impl EndpointSpec>, page: Option<(usize, usize)>) -> Result<Envelope, Error> {
         let is_read = call.endpoint.method() == Method::GET;
         if self.dry_run && !is_read {
-            return Err(Fault::new("DryRun", format!("--dry-run: edgepod would {}", call.action)).into());
+            return Err(Fault::dry_run(call.action).into());
         }
         let mut attempt = 0;
         loop {

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use futures::future::BoxFuture;
 use http::{Request, Response};
-use http_body_util::{BodyExt, Full, Limited};
+use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
 use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::client::legacy::{Client, connect::HttpConnector};
 use hyper_util::rt::{TokioExecutor, TokioTimer};
@@ -25,7 +25,10 @@ impl Https {
             roots.map_err(|error| anyhow::anyhow!("no CA certificates: {error}; install them or set SSL_CERT_FILE"))?;
         let mut builder = Client::builder(TokioExecutor::new());
         builder.pool_timer(TokioTimer::new()).pool_idle_timeout(Duration::from_secs(30));
-        Ok(Self(builder.build(roots.https_or_http().enable_http1().build())))
+        let mut tcp = HttpConnector::new();
+        tcp.enforce_http(false);
+        tcp.set_nodelay(true);
+        Ok(Self(builder.build(roots.https_or_http().enable_http1().wrap_connector(tcp))))
     }
 }
 
@@ -33,7 +36,12 @@ impl Transport for Https {
     fn send(&self, request: Request<Bytes>) -> BoxFuture<'_, anyhow::Result<Response<Bytes>>> {
         Box::pin(async move {
             let (head, body) = self.0.request(request.map(Full::new)).await?.into_parts();
-            let body = Limited::new(body, MAX_REPLY_BYTES).collect().await.map_err(anyhow::Error::from_boxed)?;
+            let body = Limited::new(body, MAX_REPLY_BYTES).collect().await.map_err(|error| {
+                match error.is::<LengthLimitError>() {
+                    true => anyhow::anyhow!("its answer is over {} MiB; check --api-url", MAX_REPLY_BYTES >> 20),
+                    false => anyhow::Error::from_boxed(error),
+                }
+            })?;
             Ok(Response::from_parts(head, body.to_bytes()))
         })
     }

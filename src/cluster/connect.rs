@@ -34,7 +34,7 @@ impl Locator {
         let (base, in_cluster) = credentials().await?;
         let mut tries: FuturesUnordered<_> = (0..)
             .zip(self.candidates(&base, in_cluster))
-            .map(|(place, config)| attempt(config, STAGGER * place))
+            .map(|(place, config)| attempt(config, in_cluster, STAGGER * place))
             .collect();
         let mut failures = Vec::new();
         while let Some(outcome) = tries.next().await {
@@ -83,11 +83,17 @@ async fn credentials() -> Result<(Config, bool), String> {
     Ok((config, is_in_cluster))
 }
 
-async fn attempt(config: Config, delay: Duration) -> Result<Connection, String> {
-    sleep(delay).await;
+async fn attempt(config: Config, in_cluster: bool, delay: Duration) -> Result<Connection, String> {
+    if !delay.is_zero() {
+        sleep(delay).await;
+    }
     let url = config.cluster_url.clone();
     let failed = |why: String| format!("{}: {why}", url.authority().map_or("", |authority| authority.as_str()));
-    let client = Client::try_from(config).map_err(|error| failed(describe(&error)))?;
+    // A kubeconfig can ask for proxies and impersonation, which only kube's own client knows.
+    let client = match in_cluster {
+        true => super::client::multiplexing(&config).map_err(|error| failed(error.to_string()))?,
+        false => Client::try_from(config).map_err(|error| failed(describe(&error)))?,
+    };
     probe(&client).await.map_err(failed)?;
     Ok(Connection { client, url })
 }

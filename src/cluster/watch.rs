@@ -1,18 +1,20 @@
 //! Keeps a snapshot of the cluster current.
 
 use super::{describe, guarded::Guarded, has_code};
-use crate::api::{gateway, names::MANAGED_SELECTOR};
+use crate::api::{gateway, names::MANAGED_SELECTOR, names::SERVICE_NAME_LABEL};
 use crate::backoff::Backoff;
 use crate::model::{Key, Kind};
 use crate::telemetry::logs::OnChange;
 use crate::translate::{Metadata, Snapshot, Store};
 use futures::{FutureExt, StreamExt, future::LocalBoxFuture};
 
+use k8s_openapi::api::discovery::v1::EndpointSlice;
+use kube::api::ObjectMeta;
 use kube::runtime::watcher::{self, Event};
 use kube::{Api, Client, Resource};
 use serde::{Deserialize, de::DeserializeOwned};
 use std::cell::RefCell;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::fmt::Debug;
 use std::sync::Arc;
 use std::time::Duration;
@@ -49,12 +51,20 @@ pub struct Cache {
     snapshot: RefCell<Snapshot>,
     /// The kinds that have not been listed yet. `None` before the watches start.
     unsynced: RefCell<Option<BTreeSet<String>>>,
+    /// `None` is all.
+    followed: RefCell<Option<HashSet<Key>>>,
     changed: Notify,
 }
 
 impl Cache {
     pub fn new(client: Client) -> Self {
-        Self { client, snapshot: RefCell::default(), unsynced: RefCell::default(), changed: Notify::new() }
+        Self {
+            client,
+            snapshot: RefCell::default(),
+            unsynced: RefCell::default(),
+            followed: RefCell::default(),
+            changed: Notify::new(),
+        }
     }
 
     /// Waits for a change. Returns nothing until every kind has been listed, because a partial view looks like deletions.
@@ -65,6 +75,11 @@ impl Cache {
                 return self.snapshot.borrow().clone();
             }
         }
+    }
+
+    /// Names the Services whose endpoints matter. Call it for each snapshot before anything is awaited.
+    pub fn follow(&self, services: HashSet<Key>) {
+        self.followed.replace(Some(services));
     }
 
     /// Makes `next` return, for a change outside the cluster.
@@ -140,10 +155,11 @@ impl Cache {
                         (misses, _, ()) = (0, log.clear(), backoff.reset());
                     }
                     Ok(Event::Apply(object)) => {
+                        let is_news = self.is_news(field, object.meta());
                         let admitted = self.admit(field, object);
-                        self.edit(|snapshot| Arc::make_mut(field(snapshot)).extend(admitted));
+                        self.edit(is_news, |snapshot| Arc::make_mut(field(snapshot)).extend(admitted));
                     }
-                    Ok(Event::Delete(object)) => self.edit(|snapshot| {
+                    Ok(Event::Delete(object)) => self.edit(self.is_news(field, object.meta()), |snapshot| {
                         snapshot.unreadable.retain(|_, uid| *uid != object.meta().uid);
                         Arc::make_mut(field(snapshot)).remove(&object.meta().key())
                     }),
@@ -152,8 +168,9 @@ impl Cache {
                         self.missing(field, misses, &mut log).await;
                         sleep(CRD_POLL).await;
                     }
-                    // The watch had fallen behind, and lists again.
-                    Err(error) if code(&error) == Some(410) => {}
+                    Err(error) if code(&error) == Some(410) => {
+                        tracing::info!(kind = &*K::kind(&()), "a watch has expired; listing again")
+                    }
                     Err(error) => {
                         complain::<K>(&error, &mut log);
                         sleep(backoff.next_wait()).await;
@@ -203,7 +220,7 @@ impl Cache {
 
     fn replace<K: Watched>(&self, field: Field<K>, objects: BTreeMap<Key, Arc<K>>, served: bool) {
         self.unsynced.borrow_mut().get_or_insert_default().remove(&*K::kind(&()));
-        self.edit(|snapshot| {
+        self.edit(true, |snapshot| {
             *field(snapshot) = Arc::new(objects);
             if K::kind(&()) == gateway::GatewayClass::kind(&()) {
                 snapshot.gateway_api_installed = served;
@@ -211,9 +228,23 @@ impl Cache {
         });
     }
 
-    fn edit<T>(&self, change: impl FnOnce(&mut Snapshot) -> T) {
+    /// Most changes in a cluster are to endpoints that no route leads to. They are stored, and wake no one.
+    fn is_news<K: Watched>(&self, field: Field<K>, new: &ObjectMeta) -> bool {
+        let (key, followed) = (new.key(), self.followed.borrow());
+        let Some(followed) = followed.as_ref().filter(|_| K::kind(&()) == EndpointSlice::kind(&())) else {
+            return true;
+        };
+        let is_followed = |slice: &ObjectMeta| {
+            slice.label(SERVICE_NAME_LABEL).is_some_and(|name| followed.contains(&Key::new(&key.namespace, name)))
+        };
+        is_followed(new) || field(&mut self.snapshot.borrow_mut()).get(&key).is_some_and(|old| is_followed(old.meta()))
+    }
+
+    fn edit<T>(&self, is_news: bool, change: impl FnOnce(&mut Snapshot) -> T) {
         change(&mut self.snapshot.borrow_mut());
-        self.touch();
+        if is_news {
+            self.touch();
+        }
     }
 }
 
@@ -226,7 +257,8 @@ fn slim<K: Watched>(mut object: K) -> Arc<K> {
         .iter_mut()
         .for_each(|annotations| drop(annotations.remove("kubectl.kubernetes.io/last-applied-configuration")));
     metadata.annotations.take_if(|annotations| annotations.is_empty());
-    Arc::new(object)
+    // A parsed list of one has room for four. A copy has only the room that it needs.
+    Arc::new(object.clone())
 }
 
 pub fn cause(error: &watcher::Error) -> Option<&kube::Error> {

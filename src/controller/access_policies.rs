@@ -22,7 +22,7 @@ pub(super) async fn run(mut context: Context<'_>) {
     let mut states: HashMap<Option<String>, State> = HashMap::new();
     let (mut synced_for, mut due, mut backoff) = (0, Instant::now(), Backoff::for_calls());
     loop {
-        let (view, access) = context.current();
+        let (view, grant) = context.current();
         let plans: Vec<_> = view
             .translation
             .access
@@ -30,7 +30,7 @@ pub(super) async fn run(mut context: Context<'_>) {
             .filter(|(_, it)| it.object.metadata.has_finalizer(ACCESS_FINALIZER))
             .collect();
         let asked = plans.iter().map(|(_, it)| (&it.object.metadata.uid, it.object.metadata.generation, &it.hosts));
-        let inputs = fingerprint(&(asked.collect::<Vec<_>>(), &access));
+        let inputs = fingerprint(&(asked.collect::<Vec<_>>(), &grant));
         if std::mem::replace(&mut synced_for, inputs) != inputs || due <= Instant::now() {
             metrics::reconcile("access");
             let (mut before, mut readings) = (std::mem::take(&mut states), Readings::default());
@@ -50,13 +50,13 @@ pub(super) async fn run(mut context: Context<'_>) {
                     readings: &mut readings,
                     changes: &mut changes,
                 };
-                let mut outcome = match &access.reach {
+                let mut outcome = match &grant.reach {
                     _ if has_nothing => Ok(()),
                     Ok(reach) => run.sync(&object.spec, hosts, &reach.zones).await,
                     Err(fault) => Err(fault.clone().into()),
                 };
                 if let Some(change) = changes.first().filter(|_| client.is_dry_run()) {
-                    outcome = Err(Fault::new("DryRun", format!("--dry-run: edgepod would {change}")).into());
+                    outcome = Err(Fault::dry_run(change).into());
                 } else {
                     changes.iter().for_each(|change| tracing::info!(%change, "asked of Cloudflare"));
                 }
@@ -85,7 +85,7 @@ fn report(key: &Key, plan: &AccessPlan, (memory, outcome): &State) -> Option<Wri
     }
     let old = plan.object.status.clone().unwrap_or_default();
     let is_in_force = old.observed_generation == metadata.generation
-        && condition::find(&old.conditions, READY).is_some_and(Condition::is_true)
+        && condition::is_ready(&old.conditions)
         && plan.hosts.keys().all(|host| memory.applications.contains_key(host.as_str()));
     // An outage says nothing of applications that are there.
     let is_outage = |error: &Error| error.is_transient() || error.fault().reason == PENDING;

@@ -1,6 +1,6 @@
 //! Reconciles each CloudflareLoadBalancer with Cloudflare.
 
-use super::{Context, View, WRITE_RETRY, access::Access, journal::StatusJournal};
+use super::{Context, View, WRITE_RETRY, journal::StatusJournal, token::Grant};
 use crate::api::condition::{self, Condition, PENDING, READY, succeed};
 use crate::api::load_balancer::{BalancerMemory, BalancerStatus};
 use crate::api::names::BALANCER_FINALIZER;
@@ -35,7 +35,7 @@ struct State {
 pub(super) async fn run(mut context: Context<'_>) {
     let mut states: HashMap<Option<String>, State> = HashMap::new();
     loop {
-        let (view, access) = context.current();
+        let (view, grant) = context.current();
         let (mut before, mut writes) = (std::mem::take(&mut states), Vec::new());
         let resync =
             context.settings.resync.max(RESYNC_EACH * view.translation.balancers.len().saturating_sub(10) as u32);
@@ -50,16 +50,16 @@ pub(super) async fn run(mut context: Context<'_>) {
                 due: None,
                 looks: None,
             });
-            let inputs = fingerprint(&(&plan.intent, &access));
+            let inputs = fingerprint(&(&plan.intent, &grant));
             if std::mem::replace(&mut state.synced_for, inputs) != inputs
                 || state.due.is_some_and(|due| due <= Instant::now())
             {
                 crate::telemetry::metrics::reconcile("load_balancer");
-                let is_unsettled = state.pass(&context, &view, &access, &source, plan).await;
+                let is_unsettled = state.pass(&context, &view, &grant, &source, plan).await;
                 if is_unsettled {
                     state.looks = Some(Backoff::new(FIRST_LOOK, Duration::from_secs(86_400)));
                 }
-                let is_idle = matches!(plan.intent, BalancerIntent::Hold(_)) || access.reach.is_err();
+                let is_idle = matches!(plan.intent, BalancerIntent::Hold(_)) || grant.reach.is_err();
                 let wait = state.looks.as_mut().map_or(resync, |looks| looks.next_wait().min(resync));
                 state.due = (!is_idle).then(|| Instant::now() + wait);
             }
@@ -85,7 +85,7 @@ impl State {
         &mut self,
         context: &Context<'_>,
         view: &View,
-        access: &Access,
+        grant: &Grant,
         source: &Source,
         plan: &BalancerPlan,
     ) -> bool {
@@ -94,7 +94,7 @@ impl State {
         let was_in = self.memory.account_id.is_some();
         let mut run =
             Run { client, owner: &view.owner, memory: &mut self.memory, journal: &journal, changes: &mut changes };
-        let mut outcome = match (&plan.intent, &access.reach) {
+        let mut outcome = match (&plan.intent, &grant.reach) {
             (BalancerIntent::Abandon, _) => Ok(Joined::default()),
             (BalancerIntent::Leave { .. }, _) if !was_in => Ok(Joined::default()),
             (BalancerIntent::Hold(fault), _) | (_, Err(fault)) => Err(fault.clone().into()),
@@ -104,7 +104,7 @@ impl State {
             }
         };
         if let Some(change) = changes.first().filter(|_| client.is_dry_run()) {
-            outcome = Err(Fault::new("DryRun", format!("--dry-run: edgepod would {change}")).into());
+            outcome = Err(Fault::dry_run(change).into());
         } else if outcome.is_ok() {
             changes.iter().for_each(|change| tracing::info!(%change, "asked of Cloudflare"));
         }
@@ -124,8 +124,7 @@ impl State {
 
     fn status(&self, source: &Source, plan: &BalancerPlan) -> Option<Write> {
         let (metadata, old) = (&plan.object.metadata, plan.object.status.clone().unwrap_or_default());
-        let was_ready = old.observed_generation == metadata.generation
-            && condition::find(&old.conditions, READY).is_some_and(Condition::is_true);
+        let was_ready = old.observed_generation == metadata.generation && condition::is_ready(&old.conditions);
         let (pools, conditions) = match self.outcome.as_ref()? {
             // An outage says nothing of the load balancer.
             Err(error) if error.is_transient() && was_ready && !metadata.is_terminating() => return None,

@@ -1,6 +1,6 @@
 //! Reconciles each Cloudflared with its DaemonSet or Deployment.
 
-use super::{Context, View, access::Access};
+use super::{Context, View, token::Grant};
 use crate::api::cloudflared::{Cloudflared, CloudflaredStatus, WorkloadKind};
 use crate::api::condition::{Condition, PENDING, READY, succeed};
 use crate::api::names::{CLOUDFLARED_FINALIZER, DIGEST};
@@ -81,7 +81,7 @@ fn secret_handle(kube: &kube::Client, key: &Key) -> Handle {
 pub(super) async fn run(mut context: Context<'_>) {
     let mut states: HashMap<String, State> = HashMap::new();
     loop {
-        let (view, access) = context.current();
+        let (view, grant) = context.current();
         let (mut before, mut writes) = (std::mem::take(&mut states), Vec::new());
         for (key, plan) in view
             .translation
@@ -101,12 +101,12 @@ pub(super) async fn run(mut context: Context<'_>) {
                 &plan.runs,
                 present,
                 has_rights,
-                &access,
+                &grant,
             )));
             if std::mem::replace(&mut state.applied_for, inputs) != inputs
                 || state.due.is_none_or(|due| due <= Instant::now())
             {
-                state.fault = reconcile(&context, &view, &access, key, plan, &mut state).await.err();
+                state.fault = reconcile(&context, &view, &grant, key, plan, &mut state).await.err();
                 if state.fault.is_none() {
                     state.backoff.reset();
                 }
@@ -145,7 +145,7 @@ pub async fn remove_workloads(kube: &kube::Client, snapshot: &Snapshot, key: &Ke
 async fn reconcile(
     context: &Context<'_>,
     view: &View,
-    access: &Access,
+    grant: &Grant,
     key: &Key,
     plan: &CloudflaredPlan,
     state: &mut State,
@@ -157,11 +157,12 @@ async fn reconcile(
         Runs::Nothing(fault) => return remove().await.and(Err(fault.clone())),
         Runs::Unchanged(fault) => return Err(fault.clone()),
         Runs::Standalone => Inputs::default(),
-        Runs::Tunnel { token, rules, .. } => {
-            Inputs { token: Some(token.clone()), config_file: rules.as_ref().map(|rules| Secret::from(rules.file())) }
-        }
+        Runs::Tunnel { token, rules, .. } => Inputs {
+            token: Some(token.clone()),
+            config_file: rules.as_ref().map(|rules| Secret::from(rules.file(None))),
+        },
         Runs::TunnelId { id, account } => {
-            let reach = access.reach.clone()?;
+            let reach = grant.reach.clone()?;
             let account = context.settings.account(account, &reach, &[])?;
             Inputs {
                 token: Some(

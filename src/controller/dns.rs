@@ -1,6 +1,6 @@
 //! Reconciles the DnsRecords with Cloudflare, and reports on the install as a whole.
 
-use super::{Context, View, WRITE_RETRY, access::Access, journal::StatusJournal};
+use super::{Context, View, WRITE_RETRY, journal::StatusJournal, token::Grant};
 use crate::api::condition::{self, Condition, READY, succeed};
 use crate::api::dns_record::{DnsRecord, DnsRecordStatus};
 use crate::api::edge_pod::{DELETIONS_HELD, EdgePod, EdgePodStatus, LAN_READY};
@@ -72,7 +72,7 @@ pub(super) async fn run(mut context: Context<'_>) {
     let (mut reported_for, mut epoch, mut due, mut backoff) = (None, 0, Instant::now(), Backoff::for_calls());
     let (mut rereads, mut must_reread) = (context.reread_dns.subscribe(), false);
     loop {
-        let (view, access) = context.current();
+        let (view, grant) = context.current();
         let Some(install) = view.snapshot.installs.get(&key) else {
             context.changed_or(None).await;
             continue;
@@ -82,10 +82,10 @@ pub(super) async fn run(mut context: Context<'_>) {
             Syncer::new(view.owner.clone(), settings.deletion_limits, settings.resync, tracked())
         });
         let (wants, approval) = (&view.translation.records, install.metadata.annotation(APPROVE_DELETIONS));
-        let inputs = Some(fingerprint(&(wants, approval, &access)));
+        let inputs = Some(fingerprint(&(wants, approval, &grant)));
         let mut next_pass = Instant::now();
         if std::mem::replace(&mut reported_for, inputs) != inputs || due <= Instant::now() || must_reread {
-            if (std::mem::replace(&mut epoch, access.epoch) != access.epoch) | must_reread {
+            if (std::mem::replace(&mut epoch, grant.epoch) != grant.epoch) | must_reread {
                 syncer.forget();
             }
             crate::telemetry::metrics::reconcile("dns");
@@ -93,7 +93,7 @@ pub(super) async fn run(mut context: Context<'_>) {
                 sleep_until(Instant::now() + POLICY_TIME).await;
             }
             let without_zone = count_without_zone(&report);
-            report = match &access.reach {
+            report = match &grant.reach {
                 Err(fault) => {
                     syncer.forget();
                     syncer.offline(wants, fault)
@@ -122,7 +122,7 @@ pub(super) async fn run(mut context: Context<'_>) {
             .iter()
             .filter_map(|(key, outcome)| record_write(key, view.snapshot.dns_records.get(key)?, outcome));
         let writes: Vec<_> =
-            records.chain(install_write(settings, install, &view, &access, syncer.tracked(), &report)).collect();
+            records.chain(install_write(settings, install, &view, &grant, syncer.tracked(), &report)).collect();
         let failed = !write::perform_all(context.kube, &writes).await.is_empty();
         drop(view);
         sleep_until(next_pass).await;
@@ -145,8 +145,7 @@ fn count_without_zone(report: &Report) -> usize {
 fn record_write(key: &Key, object: &DnsRecord, outcome: &Outcome) -> Option<Write> {
     let (source, metadata, old) =
         (key.of(Kind::DnsRecord), &object.metadata, object.status.clone().unwrap_or_default());
-    let is_ready = old.observed_generation == metadata.generation
-        && condition::find(&old.conditions, READY).is_some_and(Condition::is_true);
+    let is_ready = old.observed_generation == metadata.generation && condition::is_ready(&old.conditions);
     let (mut new, fault) = match outcome {
         Outcome::Gone => return Write::finalizer(&source, metadata, DNS_RECORD_FINALIZER, false),
         Outcome::Unknown(_) if is_ready => return None,
@@ -173,12 +172,12 @@ fn install_write(
     settings: &super::Settings,
     install: &EdgePod,
     view: &View,
-    access: &Access,
+    grant: &Grant,
     zones: &BTreeSet<String>,
     report: &Report,
 ) -> Option<Write> {
     let (metadata, old) = (&install.metadata, install.status.clone().unwrap_or_default());
-    let fault = access.reach.clone().err().or(report.held.clone()).or(report.failure.as_ref().map(Error::fault));
+    let fault = grant.reach.clone().err().or(report.held.clone()).or(report.failure.as_ref().map(Error::fault));
     let mut conditions =
         vec![Condition::unless(READY, fault.as_ref()), Condition::when(DELETIONS_HELD, report.held.as_ref())];
     let mut faults = view.translation.faults.iter();

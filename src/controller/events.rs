@@ -14,14 +14,14 @@ const RETRY: Duration = Duration::from_secs(30);
 pub(super) async fn run(mut context: Context<'_>) {
     let mut due: HashMap<u64, Instant> = HashMap::new();
     loop {
-        let (view, access) = context.current();
+        let (view, grant) = context.current();
         let mut before = std::mem::take(&mut due);
         for (source, fault) in &view.translation.faults {
             let uid = view.snapshot.uid(source);
             let id = fingerprint(&(uid, fault));
             let mut next = before.remove(&id);
             // A fault of the token has been logged already, once for all objects.
-            if next.is_none() && !access.reach.as_ref().is_err_and(|cause| cause.reason == fault.reason) {
+            if next.is_none() && !grant.reach.as_ref().is_err_and(|cause| cause.reason == fault.reason) {
                 tracing::warn!(object = %source, reason = fault.reason, "{fault}");
             }
             if next.is_none_or(|next| next <= Instant::now()) {

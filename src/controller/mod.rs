@@ -2,7 +2,6 @@
 //!
 //! Everything here runs in one task, so state is shared without locks.
 
-pub mod access;
 mod access_policies;
 mod balancers;
 mod certificates;
@@ -15,6 +14,7 @@ mod look;
 mod lookups;
 mod offer;
 mod tenancy;
+pub mod token;
 mod tunnel_status;
 pub mod tunnels;
 mod workloads;
@@ -33,12 +33,12 @@ use crate::handoff::{hub::Hub, placement};
 use crate::model::{Fault, Key, Model};
 use crate::telemetry::{logs::OnChange, metrics};
 use crate::translate::{self, Metadata, Snapshot, Translation, translate};
-use access::{Access, AccessWatcher};
 use lookups::Resolver;
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
+use token::{Grant, TokenWatcher};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
@@ -106,7 +106,7 @@ pub struct Controller<'a> {
     pub locator: Locator,
     /// This pod's name in the Lease.
     pub identity: &'a str,
-    pub access: AccessWatcher,
+    pub grant: TokenWatcher,
     pub hub: Hub,
     pub last_whole: std::cell::RefCell<Option<Arc<Model>>>,
     pub plane: &'a DataPlane,
@@ -129,25 +129,25 @@ struct Extras {
 struct Context<'a> {
     kube: &'a kube::Client,
     settings: &'a Settings,
-    cloudflare: &'a AccessWatcher,
+    cloudflare: &'a TokenWatcher,
     plane: &'a DataPlane,
     hub: &'a Hub,
     refused_services: &'a watch::Sender<BTreeMap<Key, String>>,
     /// Has the DNS reconciler read Cloudflare again before its time.
     reread_dns: watch::Sender<()>,
     views: watch::Receiver<Arc<View>>,
-    accesses: watch::Receiver<Access>,
+    grants: watch::Receiver<Grant>,
 }
 
 impl Context<'_> {
-    fn current(&mut self) -> (Arc<View>, Access) {
-        (self.views.borrow_and_update().clone(), self.accesses.borrow_and_update().clone())
+    fn current(&mut self) -> (Arc<View>, Grant) {
+        (self.views.borrow_and_update().clone(), self.grants.borrow_and_update().clone())
     }
 
     async fn changed_or(&mut self, deadline: Option<Instant>) {
         tokio::select! {
             _ = self.views.changed() => {}
-            _ = self.accesses.changed() => {}
+            _ = self.grants.changed() => {}
             () = sleep_until(deadline.unwrap_or_else(Instant::now)), if deadline.is_some() => {}
         }
     }
@@ -216,7 +216,7 @@ impl Controller<'_> {
         tokio::join!(
             control,
             extras.resolver.run(),
-            self.access.run(self.settings.resync),
+            self.grant.run(self.settings.resync),
             self.stop.run_until_cancelled(self.hub.serve(self.settings.handoff.control_address))
         );
     }
@@ -242,17 +242,17 @@ impl Controller<'_> {
                     views.send_replace(self.next_view(&cache, extras, &connection.url).await);
                 }
             };
-            let (kube, accesses) = (&connection.client, self.access.subscribe());
+            let (kube, grants) = (&connection.client, self.grant.subscribe());
             let context = Context {
                 kube,
                 settings: &self.settings,
-                cloudflare: &self.access,
+                cloudflare: &self.grant,
                 plane: self.plane,
                 hub: &self.hub,
                 refused_services: &extras.refused_services,
                 reread_dns: watch::Sender::default(),
                 views: views.subscribe(),
-                accesses,
+                grants,
             };
             let lead = async {
                 let elector = Elector::new(kube, &self.settings.translation.namespace, self.identity, || {
@@ -265,8 +265,8 @@ impl Controller<'_> {
             tokio::join!(translate, lead)
         };
         let touch = async {
-            let (mut verdicts, mut accesses, mut lookups) =
-                (self.plane.verdicts.subscribe(), self.access.subscribe(), extras.resolver.subscribe());
+            let (mut verdicts, mut grants, mut lookups) =
+                (self.plane.verdicts.subscribe(), self.grant.subscribe(), extras.resolver.subscribe());
             let (mut readings, mut refusals) = (extras.reader.subscribe(), extras.refused_services.subscribe());
             let (mut remote_verdicts, mut connectors) =
                 (self.hub.verdicts.subscribe(), self.plane.connectors.subscribe());
@@ -275,7 +275,7 @@ impl Controller<'_> {
                     _ = verdicts.changed() => cache.touch(),
                     _ = remote_verdicts.changed() => cache.touch(),
                     _ = connectors.changed() => cache.touch(),
-                    _ = accesses.changed() => cache.touch(),
+                    _ = grants.changed() => cache.touch(),
                     _ = lookups.changed() => cache.touch(),
                     _ = readings.changed() => cache.touch(),
                     _ = refusals.changed() => cache.touch(),
@@ -309,6 +309,8 @@ impl Controller<'_> {
         if self.settings.is_uninstalled(&view.snapshot) {
             whole.connectors.clear();
         }
+        // The data plane keeps the model that it has if the next is equal, and one copy is enough.
+        view.whole = before.filter(|before| *before == view.whole).unwrap_or_else(|| view.whole.clone());
         self.last_whole.replace(Some(view.whole.clone()));
         let own = match self.settings.role {
             Role::Edge => placement::for_edge(&view.whole, &view.handoff, &self.plane.connectors.borrow()),
@@ -323,11 +325,11 @@ impl Controller<'_> {
         let mut waits = 0..MAX_WAITS;
         loop {
             let mut snapshot = cache.next().await;
-            let access = self.access.subscribe().borrow().clone();
+            let grant = self.grant.subscribe().borrow().clone();
             snapshot.lookups = extras.resolver.subscribe().borrow().clone();
             snapshot.readings = extras.reader.subscribe().borrow().clone();
             snapshot.refused_services = extras.refused_services.borrow().clone();
-            snapshot.zones = access.reach.as_ref().ok().map(|reach| Arc::new(reach.zones.clone()));
+            snapshot.zones = grant.reach.as_ref().ok().map(|reach| Arc::new(reach.zones.clone()));
             snapshot.api_server = api_server
                 .host()
                 .map(|host| (host.trim_matches(['[', ']']).into(), api_server.port_u16().unwrap_or(443)));
@@ -337,6 +339,9 @@ impl Controller<'_> {
             let started = Instant::now();
             let Some(mut view) = self.settings.view(snapshot) else { continue };
             let took = started.elapsed();
+            let mut followed = std::mem::take(&mut view.translation.followed);
+            followed.insert(self.settings.translation.own(crate::handoff::CONTROL));
+            cache.follow(followed);
             metrics::translation(view.translation.faults.len(), format!("{:?}", view.handoff.phase));
             let Translation { external_names, references, .. } = &view.translation;
             let is_first = self.last_whole.borrow().is_none();
@@ -348,7 +353,7 @@ impl Controller<'_> {
             }
             self.share_out(&mut view);
             self.plane.hindrance.send_replace(
-                default_tunnel_fault(&self.settings, &view).or(access.reach.err()).map(|fault| fault.message),
+                default_tunnel_fault(&self.settings, &view).or(grant.reach.err()).map(|fault| fault.message),
             );
             // Under a flood of changes, this batches them and leaves half the time to everything else.
             sleep(took).await;

@@ -1,7 +1,7 @@
 //! What this pod offers to proxies.
 
 use super::{Role, Settings, View};
-use crate::api::edge_pod::Stage;
+use crate::api::{edge_pod::Stage, names::SERVICE_NAME_LABEL};
 use crate::handoff::{CONTROL, hub::Offer, placement};
 use crate::translate::Metadata;
 use std::net::SocketAddr;
@@ -14,7 +14,7 @@ pub(super) fn from_view(settings: &Settings, view: &View) -> Offer {
         return Offer::default();
     };
     let slices = snapshot.endpoint_slices.iter().filter(|(key, slice)| {
-        key.namespace == control.namespace && slice.metadata.label("kubernetes.io/service-name") == Some(CONTROL)
+        key.namespace == control.namespace && slice.metadata.label(SERVICE_NAME_LABEL) == Some(CONTROL)
     });
     let addresses =
         slices.flat_map(|(_, slice)| &slice.endpoints).filter_map(|endpoint| endpoint.addresses.first()?.parse().ok());

@@ -1,6 +1,6 @@
 //! Reconciles each CloudflareTunnel with Cloudflare.
 
-use super::{Context, Settings, View, WRITE_RETRY, access::Access, journal::StatusJournal, tunnel_status};
+use super::{Context, Settings, View, WRITE_RETRY, journal::StatusJournal, token::Grant, tunnel_status};
 use crate::api::condition::PENDING;
 use crate::api::names::{MANAGED_BY, MANAGER, TUNNEL_FINALIZER, TUNNEL_ID_LABEL};
 use crate::api::tunnel::{CloudflareTunnel, ConfigSource, TunnelMemory, TunnelSeen};
@@ -58,7 +58,7 @@ pub(super) async fn run(mut context: Context<'_>) {
     let mut states: HashMap<String, State> = HashMap::new();
     let mut connectors = context.plane.connectors.subscribe();
     loop {
-        let (view, access) = context.current();
+        let (view, grant) = context.current();
         let (mut before, mut writes) = (std::mem::take(&mut states), Vec::new());
         for (key, plan) in
             view.translation.tunnels.iter().filter(|(_, plan)| plan.object.metadata.has_finalizer(TUNNEL_FINALIZER))
@@ -66,7 +66,7 @@ pub(super) async fn run(mut context: Context<'_>) {
             let (metadata, source) = (&plan.object.metadata, key.of(Kind::CloudflareTunnel));
             let uid = metadata.uid.clone().unwrap_or_default();
             let mut state = before.remove(&uid).unwrap_or_else(|| State::from_status(&plan.object));
-            let tunnel = Tunnel { context: &context, view: &view, access: &access, key, plan };
+            let tunnel = Tunnel { context: &context, view: &view, grant: &grant, key, plan };
             if !metadata.is_terminating() {
                 tunnel.keep(&mut state).await;
             }
@@ -153,14 +153,14 @@ impl State {
 struct Tunnel<'a> {
     context: &'a Context<'a>,
     view: &'a View,
-    access: &'a Access,
+    grant: &'a Grant,
     key: &'a Key,
     plan: &'a TunnelPlan,
 }
 
 impl Tunnel<'_> {
     fn reach(&self, state: &mut State) -> Option<&Reach> {
-        self.access.reach.as_deref().map_err(|fault| state.wait_for(fault.clone())).ok()
+        self.grant.reach.as_deref().map_err(|fault| state.wait_for(fault.clone())).ok()
     }
 
     /// The connectors that this cluster believes are up. When that changes, Cloudflare's count is read again.
@@ -190,7 +190,7 @@ impl Tunnel<'_> {
         let Some(reach) = self.reach(state) else { return };
         let wanted = wanted(settings, self.plan, reach);
         let local = self.local_connectors(state.memory.id.as_deref());
-        if !state.is_due(fingerprint(&(&wanted, &spec.tunnel_secret, &spec.account_id, self.access.epoch, local))) {
+        if !state.is_due(fingerprint(&(&wanted, &spec.tunnel_secret, &spec.account_id, self.grant.epoch, local))) {
             return;
         }
         let resync =
@@ -219,8 +219,7 @@ impl Tunnel<'_> {
             Err(fault) if state.memory.id.is_some() && fault.reason != PENDING => faults.push(fault),
             Err(fault) => return Err(fault.into()),
         }
-        let clean =
-            state.clean.take().filter(|(_, at, epoch)| at.elapsed() < resync / 2 && *epoch == self.access.epoch);
+        let clean = state.clean.take().filter(|(_, at, epoch)| at.elapsed() < resync / 2 && *epoch == self.grant.epoch);
         let (recent, read_at) = clean.map(|(recent, at, _)| (recent, at)).unzip();
         let (synced, changes) =
             self.at_cloudflare(state, &wanted, async |run| run.sync_since(recent.as_ref()).await).await;
@@ -239,7 +238,7 @@ impl Tunnel<'_> {
         faults.extend(synced.faults.into_iter().chain(self.only_planned(&changes)));
         state.clean = faults
             .is_empty()
-            .then(|| ((wanted, synced.token.clone()), read_at.unwrap_or_else(Instant::now), self.access.epoch));
+            .then(|| ((wanted, synced.token.clone()), read_at.unwrap_or_else(Instant::now), self.grant.epoch));
         (state.seen, state.faults, state.delay) = (synced.seen, faults, None);
         self.store_token(state.memory.id.as_deref().unwrap_or_default(), &synced.token).await
     }
@@ -270,7 +269,7 @@ impl Tunnel<'_> {
 
     fn only_planned(&self, changes: &[Change]) -> Option<Fault> {
         let change = changes.first().filter(|_| self.context.cloudflare.client.is_dry_run())?;
-        Some(Fault::new("DryRun", format!("--dry-run: edgepod would {change}")))
+        Some(Fault::dry_run(change))
     }
 
     async fn store_token(&self, id: &str, token: &Secret) -> Result<(), Error> {
@@ -305,7 +304,7 @@ impl Tunnel<'_> {
             return true;
         }
         let Some(reach) = self.reach(state) else { return false };
-        if !state.is_due(self.access.epoch) {
+        if !state.is_due(self.grant.epoch) {
             return false;
         }
         let mut wanted = wanted(self.context.settings, self.plan, reach);

@@ -2,7 +2,7 @@
 //! as long as no other comes.
 
 mod publisher;
-mod saved;
+pub mod saved;
 
 use crate::model::{Model, Verdicts};
 use crate::supervisor::connectors::{Connectors, States, Wanted};
@@ -41,6 +41,11 @@ pub struct DataPlane {
 }
 
 impl DataPlane {
+    /// The children then start at once, and not only with the first model.
+    pub fn expect_traffic(&self) {
+        self.needs_envoy.send_replace(true);
+    }
+
     /// Returns after `stop`, when the connectors have drained and Envoy has ended.
     pub async fn run(
         &self,
@@ -71,7 +76,8 @@ impl DataPlane {
         };
         let drained = CancellationToken::new();
         let drain = async {
-            connectors.supervise().await;
+            let expects_traffic = *self.needs_envoy.borrow();
+            connectors.supervise(expects_traffic).await;
             drained.cancel();
         };
         let signals = envoy::Signals { needed: self.needs_envoy.subscribe(), stop, drained: &drained };
@@ -79,6 +85,7 @@ impl DataPlane {
             tokio::join!(
                 publisher::run(self, &server, &wanted),
                 saved::keep(self, folder),
+                crate::heap::release_free_pages(),
                 self.track_readiness(&readiness, stop)
             )
         };
@@ -113,6 +120,10 @@ impl DataPlane {
         let waiting =
             |what: &str| Err(self.hindrance.borrow().clone().unwrap_or_else(|| format!("waiting for {what}")));
         let Some(model) = self.accepted.borrow().clone() else { return waiting("the first configuration") };
+        // This needs someone to act, and a starting Envoy does not.
+        if let Some(tunnel) = model.required_connector.as_ref().filter(|it| !model.connectors.contains_key(*it)) {
+            return waiting(&format!("CloudflareTunnel {tunnel}"));
+        }
         if !model.standby && !self.envoy.borrow().serving {
             return Err("Envoy is not serving yet".into());
         }

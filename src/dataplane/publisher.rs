@@ -59,7 +59,10 @@ pub async fn run(plane: &DataPlane, server: &xds::Server, connectors: &watch::Se
         let accepted = &publisher.accepted;
         metrics::pushed(started.elapsed(), accepted.listeners.values().map(|listener| listener.routes.len()).sum());
         update(&plane.verdicts, publisher.verdicts());
-        update(connectors, accepted.connectors.clone());
+        // The first is news even if it is empty.
+        if plane.accepted.borrow().is_none() || *connectors.borrow() != accepted.connectors {
+            connectors.send_replace(accepted.connectors.clone());
+        }
         plane.accepted.send_replace(Some(accepted.clone()));
         tokio::select! {
             _ = models.changed() => {}

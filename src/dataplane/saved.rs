@@ -18,15 +18,15 @@ const FILE: &str = "model.json";
 const HEAD_START: Duration = Duration::from_millis(1500);
 
 #[derive(Serialize, Deserialize)]
-struct Saved {
+pub struct Saved {
     boot_id: String,
-    model: Arc<Model>,
+    pub model: Arc<Model>,
 }
 
-pub async fn keep(plane: &DataPlane, folder: &Path) {
+pub(super) async fn keep(plane: &DataPlane, folder: &Path) {
     let boot_id = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
     let (mut accepted, mut log) = (plane.accepted.subscribe(), OnChange::default());
-    match load(&folder.join(FILE)) {
+    match File::open(folder.join(FILE)).and_then(load) {
         Ok(saved) if saved.boot_id == boot_id && !boot_id.is_empty() => {
             plane.saved.send_replace(Some(saved.model.clone()));
             if timeout(HEAD_START, plane.desired.subscribe().wait_for(Option::is_some)).await.is_err() {
@@ -55,8 +55,8 @@ pub async fn keep(plane: &DataPlane, folder: &Path) {
     }
 }
 
-fn load(path: &Path) -> io::Result<Saved> {
-    Ok(serde_json::from_reader(BufReader::new(File::open(path)?))?)
+pub fn load(file: impl io::Read) -> io::Result<Saved> {
+    Ok(serde_json::from_reader(BufReader::new(file))?)
 }
 
 fn store(path: &Path, saved: &Saved) -> io::Result<()> {

@@ -210,10 +210,10 @@ impl Finder<'_> {
 
     fn dns(&self, host: &Host, tunnel: &Key, objects: &BTreeSet<&Source>) -> Hop {
         let (snapshot, source) = (&self.view.snapshot, record_key(tunnel, host).of(Kind::DnsRecord));
-        let is_ready = |conditions: &[Condition]| condition::find(conditions, READY).is_some_and(Condition::is_true);
+
         let mut balancers =
             snapshot.load_balancers.values().filter(|it| Host::parse(Some(&it.spec.hostname)).as_ref() == Ok(host));
-        if balancers.any(|it| it.status.as_ref().is_some_and(|status| is_ready(&status.conditions))) {
+        if balancers.any(|it| it.status.as_ref().is_some_and(|status| condition::is_ready(&status.conditions))) {
             return Hop::good("balanced");
         }
         match snapshot.dns_records.get(&source.key) {

@@ -16,11 +16,12 @@ use std::path::Path;
 /// The statistic that counts requests in flight, on all listeners.
 pub const ACTIVE_REQUESTS: &str = "http.http.downstream_rq_active";
 const XDS_CLUSTER: &str = "xds";
+const RELEASED_PER_SECOND: u64 = 8 << 20;
 /// Patterns are measured before Envoy sees them, by a count that is not quite its own.
 const MAX_REGEX_PROGRAM: f64 = 10.0 * crate::model::pattern::MAX_PROGRAM as f64;
 
 /// The bootstrap as a binary protobuf file.
-pub fn encode(xds_socket: &Path, admin_socket: &Path, statistics: impl Iterator<Item = String>) -> Vec<u8> {
+pub fn encode(xds_socket: &Path, admin_socket: &Path, statistics: &[&str]) -> Vec<u8> {
     let xds = Cluster {
         name: XDS_CLUSTER.into(),
         connect_timeout: seconds(5),
@@ -68,18 +69,31 @@ pub fn encode(xds_socket: &Path, admin_socket: &Path, statistics: impl Iterator<
         layered_runtime: Some(bootstrap::LayeredRuntime { layers: vec![layer] }),
         // With no limit stated, Envoy warns at every start.
         overload_manager: Some(OverloadManager { resource_monitors: vec![monitor], ..Default::default() }),
-        // Statistics are most of what a cluster costs, so only those that are read are kept.
+        // Statistics are most of what a cluster costs, so only the scopes that are read are kept. With any pattern
+        // but a prefix that ends in a dot, Envoy would remember each name that it has turned down.
         stats_config: Some(StatsConfig {
             stats_matcher: Some(StatsMatcher {
                 stats_matcher: Some(stats_matcher::StatsMatcher::InclusionList(ListStringMatcher {
                     patterns: statistics
-                        .map(|name| StringMatcher {
-                            match_pattern: Some(MatchPattern::Exact(name)),
+                        .iter()
+                        .map(|scope| StringMatcher {
+                            match_pattern: Some(MatchPattern::Prefix(format!("{scope}."))),
                             ..Default::default()
                         })
                         .collect(),
                 })),
             }),
+            ..Default::default()
+        }),
+        deferred_stat_options: Some(bootstrap::bootstrap::DeferredStatOptions { enable_deferred_creation_stats: true }),
+        // A thread gets its copy of a cluster only when it has a request for it.
+        cluster_manager: Some(bootstrap::ClusterManager {
+            enable_deferred_cluster_creation: true,
+            ..Default::default()
+        }),
+        // Each new route table leaves the old one's pages free, and tcmalloc would keep them.
+        memory_allocator_manager: Some(bootstrap::MemoryAllocatorManager {
+            bytes_to_release: RELEASED_PER_SECOND,
             ..Default::default()
         }),
         // The supervisor's probe sees only the main thread. This catches a stuck worker.

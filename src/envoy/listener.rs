@@ -1,7 +1,8 @@
 //! Listeners. An HTTP one holds no route, so a route change never replaces it.
 
 use super::{
-    NEVER, access, action::INVALID_BACKEND, flag, from_ads, number, private_socket, request_log, socket_address, tls,
+    NEVER, access, action::INVALID_BACKEND, flag, from_ads, number, private_socket, request_log, socket_address, table,
+    tls,
 };
 use crate::model::chain::{Chain, Share};
 use crate::model::{self, Origin};
@@ -26,15 +27,11 @@ pub const CORS_FILTER: &str = "envoy.filters.http.cors";
 /// Cloudflare lets 128 KiB of headers through.
 const MAX_HEADERS_KIB: u32 = 128;
 
-pub fn table_name(listener: &str, chain: Option<&Chain>) -> String {
-    chain.map_or_else(|| listener.into(), |chain| format!("{listener} {}", chain.server_name))
-}
-
 pub fn build(name: &str, listener: &model::Listener, logs_requests: bool) -> Listener {
     let origin = &listener.origin;
     let filter_chain = |chain: Option<&Chain>| {
         let stream = chain.and_then(|chain| chain.stream.as_ref());
-        let config = stream.map_or_else(|| http(table_name(name, chain), origin, logs_requests), |shares| tcp(shares));
+        let config = stream.map_or_else(|| http(table::name(name, chain), origin, logs_requests), |shares| tcp(shares));
         let name = if stream.is_some() { "tcp" } else { "http" }.into();
         FilterChain {
             filter_chain_match: chain.filter(|chain| !chain.server_name.is_any()).map(|chain| FilterChainMatch {

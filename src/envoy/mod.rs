@@ -8,6 +8,7 @@ pub mod json;
 mod listener;
 mod request_log;
 mod route;
+mod table;
 mod tls;
 
 use crate::model::upstream::{Transport, Upstream};
@@ -72,11 +73,10 @@ impl Config {
                 &(&listener.origin, &listener.chains, model.logs_requests),
                 || pack_any(listener::build(name, listener, model.logs_requests)),
             );
-            let http_chains = listener.chains.iter().filter(|chain| chain.stream.is_none()).map(Some);
-            for chain in http_chains.chain(listener.chains.is_empty().then_some(None)) {
-                let table = listener::table_name(name, chain);
-                add(&mut config.routes, &previous.routes, &table, listener, || {
-                    pack_any(route::configuration(&table, listener, chain))
+            for (chain, table) in table::of(listener) {
+                let (name, entrance) = (table::name(name, chain), listener.port.map(|port| (port, chain.is_some())));
+                add(&mut config.routes, &previous.routes, &name, &(&table, &listener.origin, entrance), || {
+                    pack_any(route::configuration(&name, &table, &listener.origin, entrance))
                 });
             }
             for name in listener.chains.iter().flat_map(Chain::certificates) {

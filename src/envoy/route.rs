@@ -1,12 +1,11 @@
 //! Virtual hosts and what their routes match.
 
-use super::{access, action, lots};
+use super::{access, action, lots, table::Table};
 use crate::model::route::{Matcher, PathMatch, Route, TextMatch};
-use crate::model::{Listener, chain::Chain, hostname::Host};
+use crate::model::{Origin, hostname::Host};
 use envoy_types::pb::envoy::config::core::v3::header_value_option::HeaderAppendAction;
 use envoy_types::pb::envoy::config::route::v3::{self as route, route_match::PathSpecifier};
 use envoy_types::pb::envoy::r#type::matcher::v3::{RegexMatcher, StringMatcher, string_matcher::MatchPattern};
-use std::collections::BTreeMap;
 
 const VISITOR: &str = "%REQ(cf-connecting-ip)%";
 const PEER: &str = "%DOWNSTREAM_DIRECT_REMOTE_ADDRESS_WITHOUT_PORT%";
@@ -25,16 +24,14 @@ const CLOUDFLARES: [&str; 7] = [
 
 const MISDIRECTED: u32 = 421;
 
-/// The table for connections to `chain`, or for plain HTTP.
-pub fn configuration(name: &str, listener: &Listener, chain: Option<&Chain>) -> route::RouteConfiguration {
-    let mut hosts: BTreeMap<&Host, Vec<&Route>> = listener.reserved.iter().map(|host| (host, Vec::new())).collect();
-    listener.routes.iter().for_each(|route| hosts.entry(&route.host).or_default().push(route));
-    hosts.retain(|host, _| {
-        let covering = listener.chains.iter().filter(|chain| chain.server_name.covers(host));
-        covering.max_by_key(|chain| chain.server_name.specificity()) == chain
-    });
-    let entrance = listener.port.map(|port| (port, chain.is_some()));
-    let served = hosts.into_iter().map(|(host, mut routes)| {
+pub fn configuration(
+    name: &str,
+    table: &Table,
+    origin: &Origin,
+    entrance: action::Entrance,
+) -> route::RouteConfiguration {
+    let served = table.hosts.iter().map(|(host, routes)| {
+        let mut routes = routes.clone();
         routes.sort_by(|a, b| a.precedence(b));
         virtual_host(
             host,
@@ -54,10 +51,9 @@ pub fn configuration(name: &str, listener: &Listener, chain: Option<&Chain>) -> 
         action: Some(action::respond(MISDIRECTED)),
         ..Default::default()
     };
-    let others = listener.chains.iter().filter(|other| Some(*other) != chain);
-    let others = others.map(|other| virtual_host(&other.server_name, [misdirected.clone()]));
+    let others = table.misdirected.iter().map(|other| virtual_host(other, [misdirected.clone()]));
     // Cloudflare appends to what a visitor sends in these, or passes it on, so they are written afresh.
-    let address = if listener.origin.is_fed_by_cloudflared() { VISITOR } else { PEER };
+    let address = if origin.is_fed_by_cloudflared() { VISITOR } else { PEER };
     let mut forwarded =
         vec![("x-forwarded-for", address), ("x-real-ip", address), ("x-forwarded-host", "%REQ(:authority)%")];
     forwarded.extend((address == PEER).then_some(("cf-connecting-ip", PEER)));

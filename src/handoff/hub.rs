@@ -13,7 +13,7 @@ use k8s_openapi::api::authentication::v1::{TokenReview, TokenReviewSpec};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::convert::Infallible;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 use tokio::sync::{Semaphore, watch};
@@ -30,6 +30,8 @@ const MEMORY: Duration = Duration::from_secs(300);
 const REVIEW_LIFE: Duration = Duration::from_secs(60);
 const MAX_PODS_PER_TUNNEL: usize = 100;
 const MAX_CONNECTIONS: usize = 1024;
+/// Anyone who can reach the port can have the API server asked about a token. This is for each address.
+const NEW_TOKENS_PER_SECOND: usize = 20;
 const MAX_REQUEST_BYTES: usize = 1 << 20;
 
 #[derive(Default)]
@@ -65,6 +67,8 @@ struct State {
     kube: Option<(kube::Client, Instant)>,
     /// ServiceAccounts, by the digest of a token.
     reviews: HashMap<String, (Key, Instant)>,
+    /// The recent reviews of unknown tokens.
+    strangers: Vec<(IpAddr, Instant)>,
     proxies: BTreeMap<Key, BTreeMap<String, Heard>>,
     last_served: BTreeMap<Key, Instant>,
     /// The first and the last of an unbroken run of reports, from the canary or from proxies that serve.
@@ -80,6 +84,13 @@ pub struct Hub {
 }
 
 impl State {
+    fn may_review_a_stranger(&mut self, peer: IpAddr) -> bool {
+        self.strangers.retain(|(_, at)| at.elapsed() < Duration::from_secs(1));
+        let has_room = self.strangers.iter().filter(|(from, _)| *from == peer).count() < NEW_TOKENS_PER_SECOND;
+        self.strangers.extend(has_room.then(|| (peer, Instant::now())));
+        has_room
+    }
+
     fn network_works(&mut self) {
         let now = Instant::now();
         self.canary =
@@ -164,11 +175,12 @@ impl Hub {
         let mut connections = JoinSet::new();
         loop {
             while connections.try_join_next().is_some() {}
-            let (seat, (stream, _)) = (room.clone().acquire_owned().await?, listener.accept().await?);
+            let (seat, (stream, peer)) = (room.clone().acquire_owned().await?, listener.accept().await?);
             let (hub, tls) = (self.clone(), tls.clone());
             connections.spawn(async move {
                 let (_seat, stream) = (seat, timeout(SILENCE, tls.accept(stream)).await.ok()?.ok()?);
-                let service = service_fn(|request| async { Ok::<_, Infallible>(hub.respond(request).await) });
+                let service =
+                    service_fn(|request| async { Ok::<_, Infallible>(hub.respond(peer.ip(), request).await) });
                 http1::Builder::new()
                     .timer(TokioTimer::new())
                     .serve_connection(TokioIo::new(stream), service)
@@ -178,18 +190,17 @@ impl Hub {
         }
     }
 
-    async fn respond(&self, request: Request<Incoming>) -> Response<Full<Bytes>> {
-        let answer = timeout(SILENCE, self.answer(request)).await.unwrap_or(Err(StatusCode::REQUEST_TIMEOUT));
+    async fn respond(&self, peer: IpAddr, request: Request<Incoming>) -> Response<Full<Bytes>> {
+        let answer = timeout(SILENCE, self.answer(peer, request)).await.unwrap_or(Err(StatusCode::REQUEST_TIMEOUT));
         let response = Response::builder().status(*answer.as_ref().err().unwrap_or(&StatusCode::OK));
         response.body(answer.unwrap_or_default().into()).unwrap_or_default()
     }
 
-    async fn answer(&self, request: Request<Incoming>) -> Result<Vec<u8>, StatusCode> {
+    async fn answer(&self, peer: IpAddr, request: Request<Incoming>) -> Result<Vec<u8>, StatusCode> {
         let (head, body) = request.into_parts();
         let token =
             head.headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.strip_prefix("Bearer "));
-        let account =
-            self.authenticate(token.ok_or(StatusCode::UNAUTHORIZED)?).await.ok_or(StatusCode::UNAUTHORIZED)?;
+        let account = self.authenticate(peer, token.ok_or(StatusCode::UNAUTHORIZED)?).await?;
         let offer = self.offer.borrow().clone();
         // A client cannot name a tunnel. It gets the one whose ServiceAccount it is.
         let tunnel = offer.models.keys().find(|tunnel| proxy_name(tunnel) == account);
@@ -216,15 +227,18 @@ impl Hub {
         reply.map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)
     }
 
-    async fn authenticate(&self, token: &str) -> Option<Key> {
+    async fn authenticate(&self, peer: IpAddr, token: &str) -> Result<Key, StatusCode> {
         let id = digest(&[token], 64);
-        let (known, (kube, _)) = {
-            let state = self.state();
-            (state.reviews.get(&id).cloned(), state.kube.clone()?)
-        };
-        if known.as_ref().is_some_and(|(_, at)| at.elapsed() < REVIEW_LIFE) {
-            return known.map(|(account, _)| account);
+        let known = self.state().reviews.get(&id).cloned();
+        match known {
+            Some((account, at)) if at.elapsed() < REVIEW_LIFE => Ok(account),
+            None if !self.state().may_review_a_stranger(peer) => Err(StatusCode::TOO_MANY_REQUESTS),
+            known => self.review(token, id, known.map(|(account, _)| account)).await.ok_or(StatusCode::UNAUTHORIZED),
         }
+    }
+
+    async fn review(&self, token: &str, id: String, known: Option<Key>) -> Option<Key> {
+        let (kube, _) = self.state().kube.clone()?;
         let review = TokenReview {
             spec: TokenReviewSpec { token: Some(token.into()), audiences: Some(vec![wire::NAME.into()]) },
             ..TokenReview::default()
@@ -233,7 +247,7 @@ impl Hub {
         let Ok(Ok(review)) =
             timeout(Duration::from_secs(1), kube::Api::all(kube).create(&Default::default(), &review)).await
         else {
-            return known.map(|(account, _)| account);
+            return known;
         };
         let mut state = self.state();
         state.reviews.retain(|other, (_, at)| *other != id && at.elapsed() < MEMORY);

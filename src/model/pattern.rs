@@ -12,13 +12,14 @@ const UNICODE_CLASS: u64 = 3000;
 const CATEGORIES: &str =
     "Any C Cc Cf Co Cs L Ll Lm Lo Lt Lu M Mc Me Mn N Nd Nl No P Pc Pd Pe Pf Pi Po Ps S Sc Sk Sm So Z Zl Zp Zs";
 
-pub fn check(pattern: &str) -> Result<(), String> {
+/// Returns its size in instructions.
+pub fn check(pattern: &str) -> Result<u64, String> {
     let verdict = || {
         let respelt = respell(pattern)?;
         let tree = ast::parse::ParserBuilder::new().octal(true).nest_limit(100).build().parse(&respelt);
         match size(&tree.map_err(|error| error.kind().to_string())?, MAX_REPEAT)? {
             _ if pattern.is_empty() => Err("it is empty; write ^$ to match empty text".into()),
-            ..=MAX_PROGRAM => Ok(()),
+            size @ ..=MAX_PROGRAM => Ok(size),
             _ => Err(format!("it needs over {MAX_PROGRAM} instructions; use fewer repetitions and Unicode classes")),
         }
     };
@@ -171,7 +172,7 @@ mod tests {
     #[test]
     fn it_follows_re2_where_rust_differs() {
         let taken = [r"/\Q(a\E/{id}", r"[\w-.]+", r"[a&&b[]", r"[]a]", r"\p{^Greek}\pL", r"/[a-z]{1,255}/\d+", r"\012"];
-        taken.into_iter().for_each(|pattern| assert_eq!(check(pattern), Ok(())));
+        taken.into_iter().for_each(|pattern| assert_eq!(check(pattern).err(), None));
         let refused = ["", "(?!a)", r"(a)\1", "a**", "a{1001}", "(a{40}){40}", "(?x)a", r"\p{Emoji}", r"\pL{99}", "("];
         refused.into_iter().for_each(|pattern| assert!(check(pattern).is_err(), "{pattern}"));
     }

@@ -42,10 +42,13 @@ impl Rules {
     }
 
     /// As a cloudflared configuration file. JSON is YAML, and keeps users' text as text.
-    pub fn file(&self) -> String {
+    pub fn file(&self, token: Option<&super::Secret>) -> String {
         let mut document = self.0.clone();
         spell_durations(&mut document);
         rules_in(&mut document).for_each(spell_durations);
+        if let Some((fields, token)) = document.as_object_mut().zip(token) {
+            fields.insert("token".into(), token.expose().into());
+        }
         document.to_string()
     }
 }

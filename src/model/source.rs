@@ -117,6 +117,10 @@ pub struct Fault {
 }
 
 impl Fault {
+    pub fn dry_run(action: impl fmt::Display) -> Self {
+        Self::new("DryRun", format!("--dry-run: edgepod would {action}"))
+    }
+
     pub fn new(reason: &str, message: impl Into<String>) -> Self {
         Self { reason: reason.into(), message: message.into() }
     }

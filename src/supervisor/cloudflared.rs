@@ -1,20 +1,22 @@
 //! One cloudflared process, from its start to the end of its drain.
 
 use super::process::{Child, clean_command};
-use super::{PROBE_TIMEOUT, SILENCE, Settings, output::Label};
-use crate::model::{Connector, digest};
-use crate::telemetry::{children, health};
+use super::{PROBE_TIMEOUT, SILENCE, Settings, Silence, output::Label};
+use crate::model::Connector;
+use crate::telemetry::{children, probe};
 use nix::sys::signal::Signal;
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::time::Duration;
-use tokio::net::TcpStream;
+use tokio::io::AsyncWriteExt;
+use tokio::net::{TcpStream, unix::pipe};
 use tokio::time::{Instant, sleep, timeout};
 
 /// Long enough for a request that the edge sent before it heard of the goodbye.
 const QUIET: Duration = Duration::from_millis(500);
 /// The user's other `TUNNEL_*` variables pass through.
-const OURS_TO_SET: [&str; 6] = [
+const OURS_TO_SET: [&str; 7] = [
+    "TUNNEL_TOKEN",
     "TUNNEL_TOKEN_FILE",
     "TUNNEL_URL",
     "TUNNEL_HELLO_WORLD",
@@ -57,18 +59,23 @@ pub struct Cloudflared {
     pub id: Option<String>,
     spec: Connector,
     pub metrics: SocketAddr,
-    answered: Option<Instant>,
+    has_answered: bool,
+    silence: Silence,
     give_up_at: Option<Instant>,
 }
 
-impl Cloudflared {
-    pub fn start(settings: &Settings, tunnel: &str, spec: &Connector, protocol: Protocol) -> io::Result<Self> {
-        // Even a remotely managed tunnel gets its rules in a file: it is sent requests before it is sent rules.
-        let path = settings.state_dir.join(format!("cloudflared-{}.yaml", digest(&[tunnel], 16)));
-        let rules = spec.rules.file();
-        if !std::fs::read_to_string(&path).is_ok_and(|stored| stored == rules) {
-            std::fs::write(&path, rules)?;
-        }
+/// A process that has been started, and waits on its standard input to be told its tunnel. Starting is most of the
+/// time that cloudflared takes to connect, and can so be done while Envoy starts too.
+pub struct Unassigned {
+    child: Child,
+    input: pipe::Sender,
+    metrics: SocketAddr,
+    protocol: Protocol,
+    label: Label,
+}
+
+impl Unassigned {
+    pub fn start(settings: &Settings, protocol: Protocol) -> io::Result<Self> {
         // The kernel picks a free port. If it is gone again by the time cloudflared binds it, the restart picks another.
         let metrics = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?;
         let passes = |name: &str| {
@@ -76,24 +83,37 @@ impl Cloudflared {
                 || name.starts_with("SSL_CERT_")
                 || matches!(name, "GOMAXPROCS" | "GOMEMLIMIT" | "GOGC")
         };
-        let mut command = clean_command(&settings.cloudflared, passes);
-        command.env("HOME", &settings.state_dir).env("TUNNEL_TOKEN", spec.token.expose());
+        let (mut command, (reader, writer)) = (clean_command(&settings.cloudflared, passes), io::pipe()?);
+        command.env("HOME", &settings.state_dir);
         command.env("TUNNEL_METRICS", metrics.to_string()).env("TUNNEL_LOG_OUTPUT", "json");
         command.env("TUNNEL_GRACE_PERIOD", format!("{}ms", settings.drain_timeout.as_millis()));
         command.envs(protocol.is_http2().then_some((PROTOCOL, "http2")));
-        command.args(["tunnel", "--no-autoupdate", "--config"]).arg(path).arg("run");
-        let child = Child::spawn(command, Label { child: "cloudflared", tunnel: Some(tunnel.into()) })?;
-        Ok(Self {
+        command.args(["tunnel", "--no-autoupdate", "--config", "/dev/stdin", "run"]).stdin(reader);
+        let (label, input) = (Label::new("cloudflared"), pipe::Sender::from_owned_fd(writer.into())?);
+        Ok(Self { child: Child::spawn(command, label.clone())?, input, metrics, protocol, label })
+    }
+
+    pub fn assign(self, tunnel: &str, spec: &Connector) -> Cloudflared {
+        let Self { child, mut input, metrics, protocol, label } = self;
+        label.tunnel.get_or_init(|| tunnel.into());
+        // Even a remotely managed tunnel is given its rules: it is sent requests before it is sent rules.
+        let configuration = spec.rules.file(Some(&spec.token));
+        // If this fails, the process has ended, which a probe will find.
+        tokio::spawn(async move { input.write_all(configuration.as_bytes()).await });
+        Cloudflared {
             child,
             connected: false,
             id: None,
             spec: spec.clone(),
             metrics,
-            answered: None,
+            has_answered: false,
+            silence: Silence::new(),
             give_up_at: protocol.patience().map(|patience| Instant::now() + patience),
-        })
+        }
     }
+}
 
+impl Cloudflared {
     /// Whether it can serve `spec` without being replaced.
     pub fn fits(&self, spec: &Connector) -> bool {
         self.spec.token == spec.token && (spec.remote || self.spec.rules == spec.rules)
@@ -105,18 +125,18 @@ impl Cloudflared {
 
     /// Updates `connected`. Returns how the process ended, if it has died or hung.
     pub async fn probe(&mut self) -> Option<String> {
-        if let Ok(reply) = health::get(TcpStream::connect(self.metrics), "/ready", PROBE_TIMEOUT).await {
+        let reply = probe::get(TcpStream::connect(self.metrics), "/ready", PROBE_TIMEOUT).await;
+        if let Ok(reply) = &reply {
             self.id = serde_json::from_slice::<serde_json::Value>(reply.body())
                 .ok()
                 .and_then(|ready| Some(ready["connectorId"].as_str()?.into()));
-            (self.connected, self.answered) = (reply.status().is_success(), Some(Instant::now()));
+            (self.connected, self.has_answered) = (reply.status().is_success(), true);
         }
         if self.connected {
             self.give_up_at = self.give_up_at.map(|_| Instant::now() + LONGEST_TRY);
         }
         // Before it listens, it may be waiting out DNS lookups.
-        let hung =
-            self.answered.map_or(self.child.started.elapsed() > SILENCE * 6, |answered| answered.elapsed() > SILENCE);
+        let hung = self.silence.after_probe(reply.is_ok()) > if self.has_answered { SILENCE } else { SILENCE * 6 };
         self.child.ending().or_else(|| hung.then(|| "stopped answering, and is killed".into()))
     }
 
@@ -130,7 +150,7 @@ impl Cloudflared {
                 match counts {
                     Some((0, _)) if counts == last && since.elapsed() >= QUIET => return,
                     Some((0, _)) if counts == last => {}
-                    None if self.answered.is_none() => return,
+                    None if !self.has_answered => return,
                     _ => (last, since) = (counts, Instant::now()),
                 }
                 sleep(Duration::from_millis(100)).await;
@@ -143,7 +163,7 @@ impl Cloudflared {
 
     /// Those in flight, and those so far.
     async fn requests(&self) -> Option<(u64, u64)> {
-        let reply = health::get(TcpStream::connect(self.metrics), "/metrics", PROBE_TIMEOUT).await.ok()?;
+        let reply = probe::get(TcpStream::connect(self.metrics), "/metrics", PROBE_TIMEOUT).await.ok()?;
         let text = std::str::from_utf8(reply.body()).ok()?;
         let value = |name: &str| children::figure(text, name);
         Some((value("cloudflared_tunnel_concurrent_requests_per_tunnel")?, value("cloudflared_tunnel_total_requests")?))

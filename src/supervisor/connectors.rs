@@ -1,6 +1,6 @@
 //! Keeps one cloudflared running for each tunnel. A replacement connects before its predecessor leaves.
 
-use super::cloudflared::{Cloudflared, Protocol};
+use super::cloudflared::{Cloudflared, Protocol, Unassigned};
 use super::{RESTARTS, STABLE, Settings, envoy, probe_interval};
 use crate::model::Connector;
 use crate::telemetry::{children, logs::OnChange, metrics};
@@ -8,8 +8,11 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
+
+/// How long a process that was started ahead waits for the first model.
+const SPARE_LIFE: Duration = Duration::from_secs(10);
 
 pub type Wanted = BTreeMap<String, Connector>;
 /// The tunnels that have, or are about to have, a process, and whether it is connected to the edge.
@@ -28,16 +31,22 @@ pub struct Connectors {
 
 impl Connectors {
     /// Returns after `stop`, once every connector has drained.
-    pub async fn supervise(mut self) {
+    pub async fn supervise(mut self, expects_traffic: bool) {
         let mut tunnels = JoinSet::new();
+        // If it cannot start, the first tunnel's own try will say why.
+        let mut spare = expects_traffic.then(|| Unassigned::start(&self.settings, Protocol::default()).ok()).flatten();
+        if spare.is_some() {
+            self.stop.run_until_cancelled(timeout(SPARE_LIFE, self.wanted.changed())).await;
+        }
         loop {
             let wanted = self.wanted.borrow_and_update().clone();
             for name in wanted.keys() {
                 if !self.states.borrow().contains_key(name) {
                     self.report(name, Some(false));
-                    tunnels.spawn(self.clone().supervise_tunnel(name.clone()));
+                    tunnels.spawn(self.clone().supervise_tunnel(name.clone(), spare.take()));
                 }
             }
+            spare = None;
             tokio::select! {
                 () = self.stop.cancelled() => break,
                 Ok(()) = self.wanted.changed() => {}
@@ -59,7 +68,7 @@ impl Connectors {
         self.wanted.borrow().get(tunnel).filter(|_| !self.stop.is_cancelled()).cloned()
     }
 
-    async fn supervise_tunnel(mut self, tunnel: String) {
+    async fn supervise_tunnel(mut self, tunnel: String, mut spare: Option<Unassigned>) {
         // Oldest first. There are two only while one replaces the other.
         let mut running: Vec<Cloudflared> = Vec::new();
         let (mut draining, mut protocol) = (JoinSet::new(), Protocol::default());
@@ -82,8 +91,8 @@ impl Connectors {
                 && Instant::now() >= not_before
                 && self.envoy.borrow().serving
             {
-                match Cloudflared::start(&self.settings, &tunnel, &spec, protocol) {
-                    Ok(process) => running.push(process),
+                match spare.take().map_or_else(|| Unassigned::start(&self.settings, protocol), Ok) {
+                    Ok(process) => running.push(process.assign(&tunnel, &spec)),
                     Err(error) => {
                         log.warn(format!(
                             "cannot start {}: {error}; install cloudflared or set --cloudflared-path",

@@ -1,9 +1,9 @@
 //! Keeps one Envoy running.
 
 use super::process::{Child, clean_command};
-use super::{PROBE_TIMEOUT, RESTARTS, SILENCE, STABLE, Settings, output::Label, probe_interval};
+use super::{PROBE_TIMEOUT, RESTARTS, SILENCE, STABLE, Settings, Silence, output::Label, probe_interval};
 use crate::envoy::bootstrap::ACTIVE_REQUESTS;
-use crate::telemetry::{children, health, logs::OnChange, metrics};
+use crate::telemetry::{children, logs::OnChange, metrics, probe};
 use http::Method;
 use std::io;
 use std::path::PathBuf;
@@ -74,7 +74,7 @@ async fn wind_down(settings: &Settings, stop: &CancellationToken, drained: &Canc
     stop.cancelled().await;
     let deadline = Instant::now() + settings.drain_timeout;
     let admin = async |method, path: &str| {
-        health::ask(UnixStream::connect(admin_socket(settings)), method, path, PROBE_TIMEOUT).await.ok()
+        probe::ask(UnixStream::connect(admin_socket(settings)), method, path, PROBE_TIMEOUT).await.ok()
     };
     // From here on, each response closes its connection.
     admin(Method::POST, "/healthcheck/fail").await;
@@ -102,7 +102,7 @@ fn start(settings: &Settings) -> io::Result<Child> {
     let bootstrap = crate::envoy::bootstrap::encode(
         &settings.state_dir.join(XDS_SOCKET),
         &admin_socket(settings),
-        children::envoy_statistics(),
+        &children::ENVOY_SCOPES,
     );
     children::follow_envoy(admin_socket(settings));
     // Not rewritten if it is right, so that a full folder does not stop a restart.
@@ -114,6 +114,8 @@ fn start(settings: &Settings) -> io::Result<Child> {
     command.arg("--config-path").arg(path).args(["--concurrency", &settings.envoy_workers.to_string()]);
     command.args([
         "--disable-hot-restart",
+        // Looking for them takes longer than loading a route table.
+        "--ignore-unknown-dynamic-fields",
         "--file-flush-interval-msec",
         "1000",
         "--log-level",
@@ -121,17 +123,19 @@ fn start(settings: &Settings) -> io::Result<Child> {
         "--log-format",
         LOG_FORMAT,
     ]);
-    Child::spawn(command, Label { child: "envoy", tunnel: None })
+    Child::spawn(command, Label::new("envoy"))
 }
 
 async fn until_hung(settings: &Settings, child: &Child, state: &watch::Sender<State>) {
-    let (mut answered, mut serving) = (Instant::now(), false);
-    // Loading a large configuration on a small board keeps the main thread busy.
-    while answered.elapsed() < if serving { SILENCE } else { SILENCE * 6 } {
+    let (mut silence, mut serving) = (Silence::new(), false);
+    loop {
         sleep(probe_interval(serving, child.started.elapsed())).await;
-        if let Ok(reply) = health::get(UnixStream::connect(admin_socket(settings)), "/ready", PROBE_TIMEOUT).await {
-            (answered, serving) = (Instant::now(), reply.status().is_success());
-            state.send_if_modified(|state| std::mem::replace(&mut state.serving, serving) != serving);
+        let reply = probe::get(UnixStream::connect(admin_socket(settings)), "/ready", PROBE_TIMEOUT).await;
+        serving = reply.as_ref().map_or(serving, |reply| reply.status().is_success());
+        state.send_if_modified(|state| std::mem::replace(&mut state.serving, serving) != serving);
+        // Loading a large configuration on a small board keeps the main thread busy.
+        if silence.after_probe(reply.is_ok()) > if serving { SILENCE } else { SILENCE * 6 } {
+            return;
         }
     }
 }

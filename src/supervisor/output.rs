@@ -1,13 +1,21 @@
 //! Merges a child's output into our own log. The log of requests goes to standard output as it is.
 
 use serde_json::{Map, Value};
+use std::sync::{Arc, OnceLock};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
 
 const MAX_LINE_BYTES: u64 = 16 * 1024;
 
+#[derive(Clone)]
 pub struct Label {
-    pub child: &'static str,
-    pub tunnel: Option<String>,
+    child: &'static str,
+    pub tunnel: Arc<OnceLock<String>>,
+}
+
+impl Label {
+    pub fn new(child: &'static str) -> Self {
+        Self { child, tunnel: Arc::default() }
+    }
 }
 
 pub async fn forward(output: impl AsyncRead + Unpin, Label { child, tunnel }: Label) {
@@ -25,6 +33,7 @@ pub async fn forward(output: impl AsyncRead + Unpin, Label { child, tunnel }: La
         let message =
             message.or_else(|| error.clone()).unwrap_or_else(|| String::from_utf8_lossy(&line).trim_end().into());
         let detail = (!fields.is_empty()).then(|| Value::Object(fields).to_string());
+        let tunnel = tunnel.get();
         match level.as_deref() {
             Some("trace" | "debug") => tracing::debug!(child, tunnel, error, detail, "{message}"),
             Some("info") => tracing::info!(child, tunnel, error, detail, "{message}"),

@@ -56,7 +56,7 @@ impl Child {
     pub fn spawn(mut command: Command, label: output::Label) -> io::Result<Self> {
         let (reader, writer) = io::pipe()?;
         // A group of its own keeps a terminal's Ctrl-C from skipping the drain.
-        command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer).process_group(0);
+        command.stdout(writer.try_clone()?).stderr(writer).process_group(0);
         let parent = getpid();
         let die_with_parent = move || {
             nix::sys::prctl::set_pdeathsig(Signal::SIGKILL)?;
@@ -105,6 +105,6 @@ impl Drop for Child {
 pub fn clean_command(program: &std::path::Path, keep: impl Fn(&str) -> bool) -> Command {
     let mut command = Command::new(program);
     let kept = std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(|name| name == "PATH" || keep(name)));
-    command.env_clear().envs(kept);
+    command.env_clear().envs(kept).stdin(Stdio::null());
     command
 }

@@ -1,6 +1,6 @@
 //! The useful figures of Envoy and of each cloudflared, read when ours are asked for.
 
-use super::health;
+use super::probe;
 use futures::future::join_all;
 use prometheus_client::metrics::{counter::Counter, family::Family, gauge::Gauge};
 use prometheus_client::registry::Registry;
@@ -20,6 +20,8 @@ const ENVOY: &Figures = &[
     ("envoy_streams_total", "tcp.tcp.downstream_cx_total", "TCP and TLS connections"),
     ("envoy_memory_bytes", "server.memory_allocated", "Memory that Envoy has allocated"),
 ];
+/// The statistics that Envoy must keep.
+pub const ENVOY_SCOPES: [&str; 3] = ["http.http", "tcp.tcp", "server"];
 const RESPONSES: &str = "http.http.downstream_rq_";
 const CLASSES: [&str; 5] = ["1xx", "2xx", "3xx", "4xx", "5xx"];
 const CLOUDFLARED: &Figures = &[
@@ -31,11 +33,6 @@ const CLOUDFLARED: &Figures = &[
 
 static ENVOY_ADMIN: OnceLock<PathBuf> = OnceLock::new();
 static CONNECTORS: Mutex<BTreeMap<String, SocketAddr>> = Mutex::new(BTreeMap::new());
-
-/// The statistics that Envoy must keep.
-pub fn envoy_statistics() -> impl Iterator<Item = String> {
-    ENVOY.iter().map(|(_, name, _)| (*name).into()).chain(CLASSES.map(|class| format!("{RESPONSES}{class}")))
-}
 
 pub fn follow_envoy(admin_socket: PathBuf) {
     ENVOY_ADMIN.get_or_init(|| admin_socket);
@@ -60,9 +57,9 @@ pub async fn read() -> Registry {
     };
     let connectors = CONNECTORS.lock().unwrap_or_else(PoisonError::into_inner).clone();
     let connectors = join_all(connectors.into_iter().map(|(tunnel, address)| async move {
-        (vec![("tunnel", tunnel)], text(health::get(TcpStream::connect(address), "/metrics", PATIENCE).await))
+        (vec![("tunnel", tunnel)], text(probe::get(TcpStream::connect(address), "/metrics", PATIENCE).await))
     }));
-    let envoy = health::get(UnixStream::connect(ENVOY_ADMIN.get().cloned().unwrap_or_default()), "/stats", PATIENCE);
+    let envoy = probe::get(UnixStream::connect(ENVOY_ADMIN.get().cloned().unwrap_or_default()), "/stats", PATIENCE);
     let (connectors, envoy) = tokio::join!(connectors, envoy);
     let (mut registry, envoy) = (Registry::with_prefix("edgepod"), text(envoy));
     for (name, theirs, help) in ENVOY {

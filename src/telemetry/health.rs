@@ -1,11 +1,11 @@
 //! `/healthz`, `/readyz` and `/metrics`, on a TCP port for scrapers and on a unix socket for probes.
 
-use super::{children, metrics};
+use super::{children, metrics, probe};
 use anyhow::{Context, bail};
 use bytes::Bytes;
 use http::{Request, Response, StatusCode, header};
-use http_body_util::{BodyExt, Empty, Full, Limited};
-use hyper::{client, server::conn::http1, service::service_fn};
+use http_body_util::Full;
+use hyper::{server::conn::http1, service::service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use std::convert::Infallible;
 use std::net::SocketAddr;
@@ -18,7 +18,6 @@ use tokio::sync::watch;
 /// The probes' socket, in the state folder.
 pub const SOCKET: &str = "health.sock";
 const INSTALL_HEADER: &str = "edgepod-install";
-const MAX_BODY_BYTES: usize = 4 << 20;
 
 /// `Err` says what the pod is waiting for.
 pub type Readiness = Result<(), String>;
@@ -39,7 +38,7 @@ impl Health {
                 address.port()
             )
         };
-        let holder = get(TcpStream::connect(address), "/healthz", Duration::from_millis(500)).await;
+        let holder = probe::get(TcpStream::connect(address), "/healthz", Duration::from_millis(500)).await;
         if holder
             .is_ok_and(|reply| reply.headers().get(INSTALL_HEADER).is_some_and(|install| *install != *self.install))
         {
@@ -101,37 +100,4 @@ pub fn listen_shared(address: SocketAddr) -> std::io::Result<TcpListener> {
     socket.set_reuseport(true)?;
     socket.bind(address)?;
     socket.listen(128)
-}
-
-pub async fn get<S>(
-    connect: impl Future<Output = std::io::Result<S>>,
-    path: &str,
-    limit: Duration,
-) -> anyhow::Result<Response<Bytes>>
-where
-    S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
-{
-    ask(connect, http::Method::GET, path, limit).await
-}
-
-/// One request over a connection of its own, to a child or to edgepod itself.
-pub async fn ask<S>(
-    connect: impl Future<Output = std::io::Result<S>>,
-    method: http::Method,
-    path: &str,
-    limit: Duration,
-) -> anyhow::Result<Response<Bytes>>
-where
-    S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
-{
-    let exchange = async {
-        let (mut sender, connection) = client::conn::http1::handshake(TokioIo::new(connect.await?)).await?;
-        tokio::spawn(connection);
-        let request =
-            Request::builder().method(method).uri(path).header(header::HOST, "localhost").body(Empty::<Bytes>::new())?;
-        let (head, body) = sender.send_request(request).await?.into_parts();
-        let body = Limited::new(body, MAX_BODY_BYTES).collect().await.map_err(anyhow::Error::from_boxed)?;
-        Ok(Response::from_parts(head, body.to_bytes()))
-    };
-    tokio::time::timeout(limit, exchange).await.context("no answer in time")?
 }

@@ -64,6 +64,12 @@ pub fn invalid(name: &str, cure: impl std::fmt::Display) -> Fault {
     Fault::new("InvalidAnnotation", format!("annotation {name}: {cure}"))
 }
 
+/// Checked before any annotation that holds a list or a document is parsed.
+pub fn bounded<'a>(name: &str, value: &'a str) -> Result<&'a str, Fault> {
+    let cure = || invalid(name, format!("it is longer than {MAX_VALUE_BYTES} bytes; shorten it"));
+    Some(value).filter(|value| value.len() <= MAX_VALUE_BYTES).ok_or_else(cure)
+}
+
 pub fn flag(name: &str, value: &str) -> Result<bool, Fault> {
     match value.trim().to_ascii_lowercase().as_str() {
         "true" | "on" => Ok(true),

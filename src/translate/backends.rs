@@ -1,12 +1,13 @@
 //! From a reference to a Service to the addresses that Envoy dials.
 
-use super::{Metadata, Settings, Snapshot};
+use super::{Metadata, Settings, Snapshot, Translation};
+use crate::api::names::SERVICE_NAME_LABEL;
 use crate::model::upstream::{ServicePort, Tls, Transport, Upstream};
 use crate::model::{Fault, Key};
 use k8s_openapi::api::core::v1::ServiceSpec;
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 
 /// Amazon's instance metadata service, which is not link-local over IPv6.
@@ -26,17 +27,25 @@ pub struct Backends<'a> {
     slices: HashMap<(&'a str, &'a str), Vec<&'a EndpointSlice>>,
     resolved: BTreeMap<ServicePort, Result<Vec<SocketAddr>, Fault>>,
     external_names: BTreeSet<String>,
+    followed: HashSet<Key>,
 }
 
 impl<'a> Backends<'a> {
     pub fn new(snapshot: &'a Snapshot, settings: &'a Settings) -> Self {
         let mut slices: HashMap<_, Vec<_>> = HashMap::new();
         for (key, slice) in snapshot.endpoint_slices.iter() {
-            if let Some(service) = slice.metadata.label("kubernetes.io/service-name") {
+            if let Some(service) = slice.metadata.label(SERVICE_NAME_LABEL) {
                 slices.entry((&*key.namespace, service)).or_default().push(&**slice);
             }
         }
-        Self { snapshot, settings, slices, resolved: BTreeMap::new(), external_names: BTreeSet::new() }
+        Self {
+            snapshot,
+            settings,
+            slices,
+            resolved: BTreeMap::new(),
+            external_names: BTreeSet::new(),
+            followed: HashSet::new(),
+        }
     }
 
     pub fn upstream(&mut self, service: Key, port: PortRef) -> Result<Upstream, Fault> {
@@ -75,16 +84,15 @@ impl<'a> Backends<'a> {
         Ok(Upstream { target, transport: Transport::default() })
     }
 
-    /// The endpoints of every backend in use, and the names that must be looked up for them.
-    pub fn finish(mut self) -> (BTreeMap<ServicePort, Vec<SocketAddr>>, BTreeSet<String>) {
+    /// Gives the endpoints of every backend in use, and says what must be watched and looked up for them.
+    pub fn finish(mut self, out: &mut Translation) {
         for held in &self.snapshot.verdicts.held {
             // A held backend that no longer resolves simply has no endpoints.
             self.follow(held).ok();
         }
-        (
-            self.resolved.into_iter().map(|(target, found)| (target, found.unwrap_or_default())).collect(),
-            self.external_names,
-        )
+        out.model.endpoints =
+            self.resolved.into_iter().map(|(target, found)| (target, found.unwrap_or_default())).collect();
+        (out.external_names, out.followed) = (self.external_names, self.followed);
     }
 
     fn spec(&self, service: &Key) -> Result<&'a ServiceSpec, Fault> {
@@ -128,6 +136,7 @@ impl<'a> Backends<'a> {
             if listed.is_none() && spec.ports.is_some() {
                 return Err(no_such_port(&target.service, spec, PortRef::Number(target.port.into())));
             }
+            self.followed.insert(target.service.clone());
             return Ok(self.endpoints(target, spec, listed.map(|listed| listed.name.as_deref().unwrap_or_default())));
         };
         let port = match listed.and_then(|listed| listed.target_port.as_ref()) {
@@ -188,9 +197,12 @@ impl<'a> Backends<'a> {
 
 /// A dual-stack backend is listed once per family, and the node may reach only one of them.
 fn one_family(addresses: BTreeSet<SocketAddr>, ipv6_first: bool) -> Vec<SocketAddr> {
-    let (preferred, other): (Vec<_>, Vec<_>) =
-        addresses.into_iter().partition(|address| address.is_ipv6() == ipv6_first);
-    if preferred.is_empty() { other } else { preferred }
+    let (mut addresses, is_preferred) = (Vec::from_iter(addresses), |it: &SocketAddr| it.is_ipv6() == ipv6_first);
+    if addresses.iter().any(is_preferred) {
+        addresses.retain(is_preferred);
+    }
+    addresses.shrink_to_fit();
+    addresses
 }
 
 pub fn is_node_local(ip: IpAddr) -> bool {

@@ -12,6 +12,7 @@ mod gateway;
 mod ingress;
 mod install;
 mod lan;
+mod limits;
 mod references;
 mod report;
 mod rescue;
@@ -30,9 +31,9 @@ pub use sites::Published;
 pub use snapshot::{Lookups, Metadata, Snapshot, Store};
 
 use crate::api::names::DEFAULT_TUNNEL;
-use crate::model::{Fault, Key, Model, Source, dns::Want};
+use crate::model::{Fault, Key, Kind, Model, Source, dns::Want};
 use serde::{Deserialize, Serialize};
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
@@ -106,6 +107,8 @@ pub struct Translation {
     /// Each becomes an Event.
     pub faults: BTreeSet<(Source, Fault)>,
     pub external_names: BTreeSet<String>,
+    /// The Services whose endpoints were read.
+    pub followed: HashSet<Key>,
     pub references: BTreeSet<certificates::Reference>,
 }
 
@@ -129,9 +132,12 @@ pub fn translate(snapshot: &Snapshot, settings: &Settings) -> Translation {
         out: Translation::default(),
     };
     install::translate(&mut pass);
-    let ingresses = ingress::translate(&mut pass);
-    let gateways = gateway::translate(&mut pass);
+    let mut ingresses = ingress::translate(&mut pass);
+    let mut gateways = gateway::translate(&mut pass);
     let services = service::translate(&mut pass);
+    for refused in limits::enforce(&mut pass, &mut gateways).into_iter().filter(|it| it.kind == Kind::Ingress) {
+        ingresses.remove(&refused.key);
+    }
     rescue::translate(&mut pass);
     let holders = sites::across_tunnels(&pass);
     access::decide(&mut pass, &holders);
@@ -150,7 +156,7 @@ pub fn translate(snapshot: &Snapshot, settings: &Settings) -> Translation {
     ingress::write_statuses(&mut pass, &ingresses);
     gateway::write_statuses(&mut pass, gateways);
     service::write_statuses(&mut pass, &services);
-    (pass.out.model.endpoints, pass.out.external_names) = pass.backends.finish();
+    pass.backends.finish(&mut pass.out);
     pass.out.model.logs_requests = settings.logs_requests;
     pass.out
 }

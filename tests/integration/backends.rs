@@ -111,3 +111,21 @@ fn an_endpoint_change_sends_endpoints_only_and_drains_the_old_one() {
     assert_eq!(sent(), [before[0], before[1], before[2], before[3] + 2.0]);
     assert_eq!(lab.cloudflare().writes(), writes);
 }
+
+#[test]
+fn endpoints_that_no_route_leads_to_cost_no_translation_and_are_not_missed() {
+    let lab = running();
+    let (_app, _unused, moved) = (lab.backend("app"), lab.backend("unused"), lab.echo("moved"));
+    lab.publish("app", "app.example.com", "app");
+    let translations = || lab.metric("edgepod_translations_total");
+    let before = translations();
+    for state in ["unready", "ready"].repeat(25) {
+        lab.endpoints("unused", &[(moved.server.address, state)]);
+        sleep(Duration::from_millis(50));
+    }
+    assert!(before > 0.0 && translations() - before < 25.0, "{before} and then {}", translations());
+    lab.put(ingress("app", "app.example.com", "unused"));
+    lab.expect("app.example.com", "moved");
+    lab.cluster.patch("EndpointSlice", "unused", json!({"metadata": {"labels": {"kubernetes.io/service-name": "x"}}}));
+    lab.expect("app.example.com", "503");
+}

@@ -113,6 +113,20 @@ fn a_proxy_gets_its_own_tunnel_and_nothing_else() {
         &token("edgepod-system/edgepod-canary", &["edgepod"]),
     ];
     assert_eq!(refused.map(fetch), ["401", "401", "401", "403", "403"]);
+    let mut flood = Command::new("curl");
+    flood.args([
+        "-sk",
+        "-w%{http_code} ",
+        "--noproxy",
+        "*",
+        "--interface",
+        "127.0.0.2",
+        "--parallel",
+        "--parallel-immediate",
+    ]);
+    flood.args(["-H", "Authorization: Bearer nonsense", "https://127.0.0.1:17601/v1/model?[1-50]"]);
+    eventually("one address has had its share of reviews", || output(&mut flood).contains("429").then_some(()));
+    assert_eq!(fetch("nonsense"), "401", "another has not");
     let pod = lab.cluster.field("Deployment", "team/edgepod-proxy-web", "/spec/template").to_string();
     assert!(
         !pod.contains("TOKEN_FILE\",\"value\":\"/etc") && !pod.contains("\"secret\"") && !pod.contains(&team),

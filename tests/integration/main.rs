@@ -18,6 +18,7 @@ mod handoff;
 mod ingress;
 mod ingress_tunnels;
 mod lan;
+mod limits;
 mod load_balancers;
 mod monitoring;
 mod outages;

@@ -172,9 +172,7 @@ impl Syncer {
         let held = report.held.as_ref().filter(|_| step.write.is_none());
         match (refused.or(held), step.changes().last()) {
             (Some(fault), _) => fault.clone(),
-            (None, Some(change)) if client.is_dry_run() => {
-                Fault::new("DryRun", format!("--dry-run: edgepod would {change}"))
-            }
+            (None, Some(change)) if client.is_dry_run() => Fault::dry_run(change),
             (None, _) => Fault::new(PENDING, "the change is on its way"),
         }
     }

@@ -59,7 +59,7 @@ impl<J: Journal<TunnelMemory>> Run<'_, J> {
             None => {}
         }
         if !self.step(Action::Create, "tunnel", name, "") {
-            return Err(Fault::new("DryRun", format!("--dry-run: edgepod would create tunnel {name}")).into());
+            return Err(Fault::dry_run(format!("create tunnel {name}")).into());
         }
         let secret = wanted.secret.clone().or_else(|| self.owner.tunnel_secret(&wanted.key));
         let secret = secret.ok_or_else(|| Error::Unavailable("the system gives no random numbers".into()))?;

@@ -5,7 +5,7 @@ mod record;
 
 use super::write::Child;
 use super::{Metadata, Pass, report::unready, sites::Served};
-use crate::api::condition::{self, PENDING, READY};
+use crate::api::condition::{self, PENDING};
 use crate::api::dns_record::{CnameRecord, DnsRecord, DnsRecordSpec, Record, RecordChoice};
 use crate::api::{LocalRef, TemplateMetadata, names};
 use crate::model::dns::{Intent, Takeover, is_address};
@@ -101,7 +101,7 @@ impl Pass<'_> {
     pub(super) fn awaits_record(&self, tunnel: &Key, host: &Host) -> bool {
         let record = record_key(tunnel, host).of(Kind::DnsRecord);
         let status = self.snapshot.dns_records.get(&record.key).and_then(|it| it.status.as_ref());
-        let is_ready = status.and_then(|it| condition::find(&it.conditions, READY)).is_some_and(|it| it.is_true());
+        let is_ready = status.is_some_and(|it| condition::is_ready(&it.conditions));
         self.wanted_children.contains(&record) && !is_ready && !self.balanced.contains_key(host)
     }
 
@@ -195,7 +195,7 @@ fn publish(pass: &mut Pass, host: &Host, hostname: &Hostname, hand_made: Option<
     }
     if let Some(plan) = pass.out.tunnels.get_mut(&hostname.tunnel) {
         plan.dns.records += 1;
-        plan.dns.ready += i32::from(condition::find(conditions, READY).is_some_and(|ready| ready.is_true()));
+        plan.dns.ready += i32::from(condition::is_ready(conditions));
         plan.dns.fault = plan.dns.fault.take().or(fault);
     }
 }

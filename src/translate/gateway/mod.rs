@@ -86,6 +86,14 @@ pub fn translate<'a>(pass: &mut Pass<'a>) -> Decisions<'a> {
     Decisions { gateways, routes, policies }
 }
 
+impl Decisions<'_> {
+    /// Those of each HTTP and HTTPS listener, with its tunnel.
+    pub(super) fn claims(&mut self) -> impl Iterator<Item = (&Key, &mut Vec<super::sites::Claim>)> {
+        let gateways = self.gateways.values_mut().filter_map(|it| Some((it.tunnel.as_ref().ok()?, &mut it.listeners)));
+        gateways.flat_map(|(tunnel, listeners)| listeners.iter_mut().map(move |it| (tunnel, &mut it.claims)))
+    }
+}
+
 /// Once it is known what is under Access.
 pub fn expose(pass: &mut Pass, decisions: &Decisions) {
     decisions.gateways.values().for_each(|gateway| private::expose(pass, gateway));

@@ -7,7 +7,7 @@ use crate::api::gateway::{
 };
 use crate::api::names::{GATEWAY_CONTROLLER, PUBLISHED};
 use crate::model::{Fault, Key, Kind, Source};
-use crate::translate::{Metadata, Pass, report::unready, write::Write};
+use crate::translate::{Metadata, Pass, limits::OVER_LIMIT, report::unready, write::Write};
 
 const ACCEPTED: &str = "Accepted";
 const PROGRAMMED: &str = "Programmed";
@@ -23,7 +23,7 @@ impl Pass<'_> {
     }
 
     fn rejection(&self, source: &Source) -> Option<Fault> {
-        self.faults_of(source).find(|fault| fault.reason == "RejectedByEnvoy").cloned()
+        self.faults_of(source).find(|fault| matches!(&*fault.reason, "RejectedByEnvoy" | OVER_LIMIT)).cloned()
     }
 
     /// Present, and false, only while something outside the Gateway API stands in the way: DNS, an annotation.

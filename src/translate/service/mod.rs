@@ -5,7 +5,7 @@ mod protocol;
 mod publish;
 mod status;
 
-use super::annotations::{Balance, DnsChoice, Publish, invalid};
+use super::annotations::{Balance, DnsChoice, Publish, bounded, invalid};
 use super::{Metadata, Pass, ingress, install, report::unready};
 use crate::api::condition::PENDING;
 use crate::api::{load_balancer::FULL_WEIGHT, names};
@@ -98,7 +98,8 @@ fn translate_service<'a>(pass: &mut Pass, key: &Key, object: &'a Service) -> Opt
     let external = EXTERNAL_DNS.into_iter().find_map(|name| metadata.annotation(name)).filter(|_| is_claimed);
     let written = ours("hostname").or(theirs("fqdn"));
     let default = pass.settings.default_hostname(key).filter(|_| ours("ingress-class").is_none());
-    let mut listed = match written.or(external).or(default.as_deref()).map(|text| entries(text, &dns)) {
+    let parse = |text| entries(bounded("hostname", text)?, &dns);
+    let mut listed = match written.or(external).or(default.as_deref()).map(parse) {
         Some(Ok(listed)) => listed,
         Some(Err(fault)) => {
             pass.fault(&source, fault);

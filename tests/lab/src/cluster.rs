@@ -11,6 +11,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use tokio::runtime::Handle;
 
+const AUDIT_POLICY: &str = "audit.json";
+
 pub struct Cluster {
     pub folder: PathBuf,
     pub authority: Authority,
@@ -162,6 +164,9 @@ impl Cluster {
                 "--service-account-signing-key-file=accounts.key",
                 "--service-account-issuer=https://kubernetes.default.svc",
             ]);
+        if self.folder.join(AUDIT_POLICY).exists() {
+            command.args([&format!("--audit-policy-file={AUDIT_POLICY}"), "--audit-log-path=audit.log"]);
+        }
         let mut process = Process::start(command.env("GOGC", "200"), &self.folder.join("kube-apiserver.log"));
         eventually("the API server is ready", || {
             assert!(process.status().is_none(), "kube-apiserver exited: {}", process.log());
@@ -175,6 +180,21 @@ impl Cluster {
 
     pub fn stop_api_server(&mut self) {
         self.api_server = None;
+    }
+
+    /// Restarts the API server, which then records every write.
+    pub fn start_audit(&mut self) {
+        let rules =
+            json!([{"level": "Metadata", "verbs": ["create", "update", "patch", "delete", "deletecollection"]}]);
+        let policy = json!({"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["RequestReceived"], "rules": rules});
+        fs::write(self.folder.join(AUDIT_POLICY), policy.to_string()).unwrap();
+        self.stop_api_server();
+        self.start_api_server();
+    }
+
+    pub fn audited_writes(&self) -> Vec<Value> {
+        let log = fs::read_to_string(self.folder.join("audit.log")).unwrap();
+        log.lines().filter_map(|line| serde_json::from_str(line).ok()).collect()
     }
 
     /// Garbage collection and the deletion of namespaces.

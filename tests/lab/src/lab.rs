@@ -12,13 +12,14 @@ use crate::sandbox::{self, NODE_IP};
 use crate::{eventually, settles};
 use nix::sys::signal::Signal;
 use serde_json::json;
-use std::cell::Cell;
+
 use std::collections::BTreeMap;
 use std::fs;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 use std::sync::MutexGuard;
+use std::sync::atomic::{AtomicU8, Ordering};
 use tokio::runtime::Runtime;
 
 pub const NAMESPACE: &str = "edgepod-system";
@@ -35,7 +36,7 @@ pub struct Lab {
     _stand_in_runtime: Runtime,
     program: PathBuf,
     starts: usize,
-    backends: Cell<u8>,
+    backends: AtomicU8,
     folder: tempfile::TempDir,
 }
 
@@ -70,7 +71,7 @@ impl Lab {
             _stand_in_runtime,
             program: program.into(),
             starts: 0,
-            backends: Cell::new(0),
+            backends: AtomicU8::new(1),
             folder,
         };
         lab.install();
@@ -176,6 +177,12 @@ impl Lab {
         self.edgepod.as_ref().expect("edgepod has been started")
     }
 
+    /// edgepod's id, Envoy's, and each cloudflared's.
+    pub fn pod(&self) -> Vec<i32> {
+        let edgepod = self.process();
+        [vec![edgepod.pid()], edgepod.children("envoy"), edgepod.children("cloudflared")].concat()
+    }
+
     pub fn cloudflare(&self) -> MutexGuard<'_, State> {
         self.stand_in.cloudflare.state()
     }
@@ -253,8 +260,8 @@ impl Lab {
     }
 
     fn echo_with(&self, name: &str, tls: Option<&Identity>) -> Echo {
-        self.backends.set(self.backends.get() + 1);
-        Echo::start(self.runtime.handle(), name, ([192, 0, 2, 100 + self.backends.get()], 8080).into(), tls)
+        let number = self.backends.fetch_add(1, Ordering::Relaxed);
+        Echo::start(self.runtime.handle(), name, ([192, 0, 2, 100 + number], 8080).into(), tls)
     }
 
     /// An echo server behind port 80 (`http`) of a new Service at `place`, which is `[namespace/]name`.

@@ -9,6 +9,7 @@ mod lab;
 pub mod pki;
 pub mod process;
 pub mod sandbox;
+pub mod usage;
 
 pub use lab::{Lab, NAMESPACE};
 

@@ -28,6 +28,12 @@ pub fn ip(arguments: &str) {
     output(Command::new("ip").env("PATH", path).args(arguments.split(' ')));
 }
 
+/// A small file system, which can be filled.
+pub fn small_folder(path: &Path) {
+    std::fs::create_dir_all(path).unwrap();
+    mount(Some("tmpfs"), path, Some("tmpfs"), MsFlags::empty(), Some("size=2m")).unwrap();
+}
+
 /// Shows `content` in place of a file of the machine's.
 pub fn replace_file(path: &str, content: &str) {
     let copy = Path::new("/run").join(format!("replaced-{}", fastrand::u64(..)));

@@ -94,7 +94,8 @@ impl StandIn {
                     let Answer::Reply(reply) = cloudflare.state().answer(&request) else {
                         anyhow::bail!("the connection is cut")
                     };
-                    let (head, body) = reply.into_parts();
+                    let (delay, (head, body)) = (cloudflare.state().api_delay, reply.into_parts());
+                    tokio::time::sleep(delay).await;
                     Ok(http::Response::from_parts(head, respond(200, body).into_body()))
                 }
             })

@@ -113,6 +113,8 @@ pub enum Failure {
     CutAfterEffect,
     /// The page lacks its last entry, while the total counts it.
     ShortPage,
+    /// The answer is so many bytes of white space.
+    Padded(usize),
 }
 
 pub struct Injected {
@@ -150,6 +152,8 @@ pub struct State {
     pub page_limit: usize,
     /// How long a new connector is sent requests before it is sent its rules.
     pub config_delay: Duration,
+    /// Between a call's effect and its answer.
+    pub api_delay: Duration,
     pub(super) random: fastrand::Rng,
 }
 
@@ -178,6 +182,7 @@ impl Default for State {
             failures: Vec::new(),
             page_limit: usize::MAX,
             config_delay: Duration::from_millis(300),
+            api_delay: Duration::ZERO,
             random: fastrand::Rng::with_seed(1),
         };
         state.add_token(TOKEN, &Permission::ALL);

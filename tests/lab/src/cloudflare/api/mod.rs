@@ -109,6 +109,7 @@ impl State {
             (Some(Failure::Status(status)), _) => Answer::Reply(
                 Response::builder().status(status).body("<html><body>Bad gateway</body></html>".into()).unwrap(),
             ),
+            (Some(Failure::Padded(length)), _) => Answer::Reply(Response::new(vec![b' '; length].into())),
             (Some(Failure::Cut), _) => Answer::Cut,
             (failure, Ok(remaining)) => {
                 let mut outcome = match self.tokens.get(token).cloned() {

@@ -22,16 +22,16 @@ pub enum TokenSource {
 }
 
 #[derive(Clone, Debug, PartialEq, Hash)]
-pub struct Access {
+pub struct Grant {
     /// Counts tokens, so that whatever the last one was refused is tried again.
     pub epoch: u64,
     pub reach: Result<Arc<Reach>, Fault>,
 }
 
-pub struct AccessWatcher {
+pub struct TokenWatcher {
     pub client: Client,
     source: TokenSource,
-    access: watch::Sender<Access>,
+    grant: watch::Sender<Grant>,
     refresh_asked: Cell<bool>,
 }
 
@@ -51,14 +51,14 @@ impl TokenSource {
     }
 }
 
-impl AccessWatcher {
+impl TokenWatcher {
     pub fn new(client: Client, source: TokenSource) -> Self {
-        let access = Access { epoch: 0, reach: Err(Fault::new(PENDING, "waiting for Cloudflare's first answer")) };
-        Self { client, source, access: watch::Sender::new(access), refresh_asked: Cell::new(false) }
+        let grant = Grant { epoch: 0, reach: Err(Fault::new(PENDING, "waiting for Cloudflare's first answer")) };
+        Self { client, source, grant: watch::Sender::new(grant), refresh_asked: Cell::new(false) }
     }
 
-    pub fn subscribe(&self) -> watch::Receiver<Access> {
-        self.access.subscribe()
+    pub fn subscribe(&self) -> watch::Receiver<Grant> {
+        self.grant.subscribe()
     }
 
     /// Asks for the zones to be read again soon, because a hostname fits none of them.
@@ -85,10 +85,10 @@ impl AccessWatcher {
                 let wait = if outcome.is_ok() { resync } else { backoff.next_wait() };
                 // An outage does not unmake what is known.
                 let keep =
-                    outcome.as_ref().is_err_and(|error| error.is_transient()) && self.access.borrow().reach.is_ok();
+                    outcome.as_ref().is_err_and(|error| error.is_transient()) && self.grant.borrow().reach.is_ok();
                 let reach =
-                    if keep { self.access.borrow().reach.clone() } else { outcome.map_err(|error| error.fault()) };
-                crate::channel::update(&self.access, Access { epoch, reach });
+                    if keep { self.grant.borrow().reach.clone() } else { outcome.map_err(|error| error.fault()) };
+                crate::channel::update(&self.grant, Grant { epoch, reach });
                 self.pause(wait, &token).await;
             }
         }

@@ -1,0 +1,27 @@
+//! Keeps the process as small as what it holds. A translation frees most of what it allocates, and glibc would keep
+//! those pages for ever.
+
+use std::time::Duration;
+
+const PAUSE: Duration = Duration::from_secs(2);
+
+/// Call it before any other thread starts, since each would get a heap of its own.
+pub fn share_between_threads() {
+    // SAFETY: it only sets a parameter of the allocator.
+    #[cfg(target_env = "gnu")]
+    unsafe {
+        nix::libc::mallopt(nix::libc::M_ARENA_MAX, 1)
+    };
+}
+
+/// Never returns.
+pub async fn release_free_pages() {
+    loop {
+        tokio::time::sleep(PAUSE).await;
+        // SAFETY: it touches only memory that is free.
+        #[cfg(target_env = "gnu")]
+        unsafe {
+            nix::libc::malloc_trim(0)
+        };
+    }
+}
