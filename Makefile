@@ -1,14 +1,17 @@
 .DEFAULT_GOAL := help
-.PHONY: help build demo lab-up lab-down test lint generate golden image e2e conformance bench install install-gateway-crds deploy undeploy uninstall
+.PHONY: help build demo lab-up lab-down test lint generate golden image e2e conformance optimised bench soak fuzz install install-gateway-crds deploy undeploy uninstall
 
 export PATH := $(CURDIR)/target/tools/bin:$(PATH)
 CARGO_TARGET_DIR ?= target
 EDGEPOD := $(CARGO_TARGET_DIR)/debug/edgepod
 LAB := $(CARGO_TARGET_DIR)/debug/examples/lab
+FAST_LAB := tests/lab/unprivileged $(CARGO_TARGET_DIR)/fast/examples/lab
 FETCH := tests/lab/fetch-tools
 PYTHON_TOOLS := target/tools/python/bin
-SCRIPTS := .ci/run deploy/generate image/rootfs tests/conformance/run tests/e2e/run $(wildcard tests/e2e/*.sh) tests/lab/fetch-tools tests/lab/node tests/lab/unprivileged
+SCRIPTS := .ci/run deploy/generate image/rootfs tests/conformance/run tests/e2e/run $(wildcard tests/e2e/*.sh) tests/fuzz/instrument tests/fuzz/run tests/lab/fetch-tools tests/lab/node tests/lab/unprivileged
 PYTHON := image/oci.py tests/lab/sdk/check.py
+MINUTES ?= 10
+SEED ?= 1
 NAMESPACE ?= edgepod-system
 
 help: ## List the targets
@@ -37,7 +40,7 @@ test: build ## Unit, golden and integration tests; ARGS are passed to cargo test
 lint: build ## Formatters, linters, and whether generated files are up to date
 	@$(FETCH) lint
 	cargo fmt --all --check
-	cargo clippy --locked --workspace --all-targets -- --deny warnings
+	cargo clippy --locked --workspace --all-targets --all-features -- --deny warnings
 	shellcheck --external-sources $(SCRIPTS)
 	$(PYTHON_TOOLS)/ruff format --no-cache --check $(PYTHON)
 	$(PYTHON_TOOLS)/ruff check --no-cache $(PYTHON)
@@ -70,10 +73,20 @@ conformance: build image ## As root: the Gateway API's own suite; RUN=proxies or
 	@$(FETCH) lab node conformance
 	tests/conformance/run $(LAB) '$(RUN)' $(ARGS)
 
-bench: build ## Memory and propagation, against cloudflared with Traefik; fails if a target is missed
-	@$(FETCH) lab peers
+optimised:
 	cargo build --locked --release
-	tests/lab/unprivileged $(LAB) bench $(CARGO_TARGET_DIR)/release/edgepod
+	cargo build --locked --profile fast --package edgepod-lab --example lab
+
+bench: optimised ## edgepod against its peers; fails if a target is missed. ROWS narrows it
+	@$(FETCH) lab peers load
+	ulimit -n $$(ulimit -H -n) && $(FAST_LAB) bench $(CARGO_TARGET_DIR)/release/edgepod $(ROWS)
+
+soak: optimised ## Load, edits and random faults for MINUTES; SEED repeats a run
+	@$(FETCH) lab
+	$(FAST_LAB) soak $(CARGO_TARGET_DIR)/release/edgepod $(MINUTES) $(SEED)
+
+fuzz: ## Fuzz each of our parsers for SECONDS; needs a C++ compiler
+	tests/fuzz/run $(or $(SECONDS),60)
 
 install: ## Apply edgepod's CRDs to the current cluster
 	kubectl apply --server-side -f charts/edgepod/files/crds.yaml

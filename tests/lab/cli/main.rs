@@ -3,6 +3,7 @@
 mod bench;
 mod demo;
 mod load;
+mod soak;
 
 use anyhow::{Context, bail};
 use edgepod_lab::cloudflare::{StandIn, access::TEAM_DOMAIN};
@@ -16,7 +17,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use tokio::runtime::Runtime;
 
-const USAGE: &str = "usage: lab demo EDGEPOD [--once] | lab up EDGEPOD | lab down | lab bench EDGEPOD | lab stand-in FOLDER IP | lab echo ADDRESS | lab load EDGE HOST COUNT";
+const USAGE: &str = "usage: lab demo EDGEPOD [--once] | lab up EDGEPOD | lab down | lab bench EDGEPOD [ROW...] | lab soak EDGEPOD MINUTES SEED | lab stand-in FOLDER IP | lab echo ADDRESS | lab load EDGE HOST COUNT";
 
 fn main() -> anyhow::Result<()> {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
@@ -26,7 +27,8 @@ fn main() -> anyhow::Result<()> {
         ["demo", edgepod, "--once"] => demo::show(&runtime, edgepod, true),
         ["up", edgepod] => up(edgepod),
         ["background", edgepod] => demo::stay_up(&runtime, edgepod),
-        ["bench", edgepod] => bench::run(edgepod),
+        ["bench", edgepod, ref rows @ ..] => bench::run(edgepod, rows),
+        ["soak", edgepod, minutes, seed] => soak::run(edgepod, minutes.parse()?, seed.parse()?),
         ["down"] => down(),
         ["stand-in", folder, ip] => {
             let ip: Ipv4Addr = ip.parse()?;
