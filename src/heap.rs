@@ -2,6 +2,7 @@
 //! those pages for ever.
 
 use std::time::Duration;
+use tokio::sync::watch;
 
 const PAUSE: Duration = Duration::from_secs(2);
 
@@ -14,10 +15,10 @@ pub fn share_between_threads() {
     };
 }
 
-/// Never returns.
-pub async fn release_free_pages() {
+/// Not while changes keep coming, since the next would need the pages again. Never returns.
+pub async fn release_free_pages<T>(mut changes: watch::Receiver<T>) {
     loop {
-        tokio::time::sleep(PAUSE).await;
+        while let Ok(Ok(())) = tokio::time::timeout(PAUSE, changes.changed()).await {}
         // SAFETY: it touches only memory that is free.
         #[cfg(target_env = "gnu")]
         unsafe {

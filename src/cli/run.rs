@@ -156,7 +156,6 @@ pub async fn run(arguments: Arguments, role: Role) -> anyhow::Result<()> {
 pub async fn proxy(arguments: ProxyArguments) -> anyhow::Result<()> {
     let ProxyArguments { control, state, pod } = arguments;
     let (plane, stop, control) = (DataPlane::default(), CancellationToken::new(), control.connect()?);
-    plane.expect_traffic();
     pod.until_stopped(
         pod.serve(&plane, state.path(), "proxy", &stop),
         proxy::feed(&plane, &control, &pod.pod_name),

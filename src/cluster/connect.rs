@@ -26,6 +26,8 @@ pub struct Locator {
 
 pub struct Connection {
     pub client: Client,
+    /// For watches whose number has no bound. An API server allows one connection only 100 requests at once.
+    pub unshared: Client,
     pub url: Uri,
 }
 
@@ -90,12 +92,11 @@ async fn attempt(config: Config, in_cluster: bool, delay: Duration) -> Result<Co
     let url = config.cluster_url.clone();
     let failed = |why: String| format!("{}: {why}", url.authority().map_or("", |authority| authority.as_str()));
     // A kubeconfig can ask for proxies and impersonation, which only kube's own client knows.
-    let client = match in_cluster {
-        true => super::client::multiplexing(&config).map_err(|error| failed(error.to_string()))?,
-        false => Client::try_from(config).map_err(|error| failed(describe(&error)))?,
-    };
+    let shared = in_cluster.then(|| super::client::multiplexing(&config)).transpose();
+    let unshared = Client::try_from(config).map_err(|error| failed(describe(&error)))?;
+    let client = shared.map_err(|error| failed(error.to_string()))?.unwrap_or_else(|| unshared.clone());
     probe(&client).await.map_err(failed)?;
-    Ok(Connection { client, url })
+    Ok(Connection { client, unshared, url })
 }
 
 async fn probe(client: &Client) -> Result<(), String> {

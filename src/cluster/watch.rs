@@ -20,6 +20,7 @@ use std::sync::Arc;
 use std::time::Duration;
 use tokio::sync::Notify;
 use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
 
 /// How often a missing Gateway API CRD is looked for.
 const CRD_POLL: Duration = Duration::from_secs(3);
@@ -54,11 +55,21 @@ pub struct Cache {
     /// `None` is all.
     followed: RefCell<Option<HashSet<Key>>>,
     changed: Notify,
+
+    may_watch: CancellationToken,
 }
 
 impl Cache {
     pub fn new(client: Client) -> Self {
+        let at_once = CancellationToken::new();
+        at_once.cancel();
+        Self::watching_after(client, at_once)
+    }
+
+    /// It lists at once. No change is lost by the wait, since each watch goes on from its list.
+    pub fn watching_after(client: Client, may_watch: CancellationToken) -> Self {
         Self {
+            may_watch,
             client,
             snapshot: RefCell::default(),
             unsynced: RefCell::default(),
@@ -153,6 +164,7 @@ impl Cache {
                     Ok(Event::InitDone) => {
                         self.replace(field, std::mem::take(&mut listed), true);
                         (misses, _, ()) = (0, log.clear(), backoff.reset());
+                        self.may_watch.cancelled().await;
                     }
                     Ok(Event::Apply(object)) => {
                         let is_news = self.is_news(field, object.meta());

@@ -45,6 +45,8 @@ use tokio_util::sync::CancellationToken;
 
 /// How often in a row a model is put off for new names and certificates. A stream of them must not hold up the rest.
 const MAX_WAITS: usize = 2;
+/// On a small node the API server and Envoy share the CPUs. Watching and leading wait this long for Envoy to start.
+const HEAD_START: Duration = Duration::from_secs(1);
 /// After a write to the API server has failed.
 const WRITE_RETRY: Duration = Duration::from_secs(2);
 
@@ -224,7 +226,12 @@ impl Controller<'_> {
     /// Returns when the connection is lost.
     async fn control(&self, connection: &Connection, extras: &Extras) {
         self.hub.connected(&connection.client);
-        let cache = Cache::new(connection.client.clone());
+        let started = CancellationToken::new();
+        let cache = Cache::watching_after(connection.client.clone(), started.clone());
+        let start = async {
+            timeout(HEAD_START, self.plane.until_started()).await.ok();
+            started.cancel();
+        };
         let follow = async {
             let mut next = std::pin::pin!(self.next_view(&cache, extras, &connection.url));
             let first = loop {
@@ -255,6 +262,7 @@ impl Controller<'_> {
                 grants,
             };
             let lead = async {
+                started.cancelled().await;
                 let elector = Elector::new(kube, &self.settings.translation.namespace, self.identity, || {
                     self.rank(&views.borrow())
                 });
@@ -284,7 +292,7 @@ impl Controller<'_> {
         };
         tokio::select! {
             why = connection.lost() => tracing::warn!("lost the API server at {} ({why}); traffic goes on with the last configuration", connection.url),
-            _ = async { tokio::join!(cache.run(&self.settings.translation.namespace), extras.reader.run(&connection.client), follow, touch) } => {}
+            _ = async { tokio::join!(cache.run(&self.settings.translation.namespace), extras.reader.run(&connection.unshared), start, follow, touch) } => {}
         }
     }
 

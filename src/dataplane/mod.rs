@@ -46,6 +46,15 @@ impl DataPlane {
         self.needs_envoy.send_replace(true);
     }
 
+    /// Returns once Envoy serves, or is not needed.
+    pub async fn until_started(&self) {
+        let (mut envoy, mut needed) = (self.envoy.subscribe(), self.needs_envoy.subscribe());
+        tokio::select! {
+        _ = envoy.wait_for(|envoy| envoy.serving) => {}
+        _ = needed.wait_for(|needed| !needed) => {}
+        }
+    }
+
     /// Returns after `stop`, when the connectors have drained and Envoy has ended.
     pub async fn run(
         &self,
@@ -85,7 +94,7 @@ impl DataPlane {
             tokio::join!(
                 publisher::run(self, &server, &wanted),
                 saved::keep(self, folder),
-                crate::heap::release_free_pages(),
+                crate::heap::release_free_pages(self.desired.subscribe()),
                 self.track_readiness(&readiness, stop)
             )
         };

@@ -19,6 +19,8 @@ use tokio::time::{Instant, sleep};
 
 /// A listener is refused for the state of the node, such as a taken port, so it is tried again.
 const LISTENER_RETRY: Duration = Duration::from_secs(3);
+/// The translation's limit on routes does not see last good versions.
+const MAX_HELD_ROUTES: usize = 10_000;
 
 struct Publisher<'a> {
     server: &'a xds::Server,
@@ -146,6 +148,7 @@ impl Publisher<'_> {
         } else {
             self.server.push(self.last_pushed.clone()).await?;
         }
+        self.last_pushed.sharing.mark_served();
         self.accepted = model;
         Ok(())
     }
@@ -155,11 +158,12 @@ impl Publisher<'_> {
         if held.is_empty() {
             return desired.clone();
         }
-        let mut model = Model::clone(desired);
+        let (mut model, outdated) = (Model::clone(desired), self.too_heavy_to_keep());
         model.listeners.retain(|name, listener| {
             let now: Vec<_> = listener.routes.extract_if(.., |route| held.contains(&route.rule.source)).collect();
             let Some(before) = self.accepted.listeners.get(name) else { return !held.contains(&listener.source) };
-            let routes: Vec<_> = before.routes.iter().filter(|route| held.contains(&route.rule.source)).collect();
+            let is_kept = |source: &Source| held.contains(source) && !outdated.contains(source);
+            let routes: Vec<_> = before.routes.iter().filter(|route| is_kept(&route.rule.source)).collect();
             let chains = if held.contains(&listener.source) { before.chains.as_slice() } else { &[] };
             if held.contains(&listener.source) {
                 (listener.origin, listener.chains) = (before.origin.clone(), before.chains.clone());
@@ -186,6 +190,22 @@ impl Publisher<'_> {
             model.listeners.get(name).map(|it| &it.origin) == desired.listeners.get(name).map(|it| &it.origin)
         });
         Arc::new(model)
+    }
+
+    /// The refused objects whose last good versions, lightest first, do not fit.
+    fn too_heavy_to_keep(&self) -> BTreeSet<&Source> {
+        let mut weights: BTreeMap<_, usize> = BTreeMap::new();
+        let rules = self.accepted.listeners.values().flat_map(|listener| &listener.routes).map(|route| &route.rule);
+        for rule in rules.filter(|rule| self.rejected.contains_key(&rule.source)) {
+            *weights.entry(&rule.source).or_default() += rule.weight();
+        }
+        let (mut weights, mut total) = (Vec::from_iter(weights), 0);
+        weights.sort_by_key(|(_, weight)| *weight);
+        weights
+            .into_iter()
+            .filter(|(_, weight)| (total += weight, total > MAX_HELD_ROUTES).1)
+            .map(|(it, _)| it)
+            .collect()
     }
 
     fn verdicts(&self) -> Verdicts {

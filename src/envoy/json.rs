@@ -141,6 +141,7 @@ fn message(name: &str, mut fields: Map<String, Value>) -> Value {
         "BoolValue" => fields.contains_key("value").into(),
         "UInt32Value" => number("value").into(),
         "Duration" => format!("{}s", number("seconds") as f64 + (number("nanos") / 1_000_000) as f64 / 1000.0).into(),
+        "Struct" | "Value" | "ListValue" => fields.into_values().next().unwrap_or_default(),
         "Any" => {
             let list = fields.get("value").and_then(Value::as_array).into_iter().flatten();
             let bytes: Vec<_> = list.filter_map(|byte| u8::try_from(byte.as_u64()?).ok()).collect();

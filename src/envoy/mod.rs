@@ -8,11 +8,12 @@ pub mod json;
 mod listener;
 mod request_log;
 mod route;
+mod shared;
 mod table;
 mod tls;
 
 use crate::model::upstream::{Transport, Upstream};
-use crate::model::{Model, Origin, chain::Chain, fingerprint};
+use crate::model::{Model, Origin, chain::Chain, fingerprint, route::Route};
 use envoy_types::pb::envoy::config::core::v3 as core;
 use envoy_types::pb::envoy::r#type::v3::{FractionalPercent, fractional_percent};
 use envoy_types::pb::google::protobuf::{Any, BoolValue, Duration, UInt32Value};
@@ -43,12 +44,14 @@ pub struct Config {
     pub routes: Resources,
     pub secrets: Resources,
     pub filters: Resources,
+    pub sharing: shared::Sharing,
 }
 
 impl Config {
     /// Encodes only what differs from `previous`.
     pub fn build(model: &Model, previous: &Self, ca_bundle: &Path) -> Self {
         let (mut config, store) = (Self::default(), tls::Store { certificates: &model.certificates, ca_bundle });
+        let sharing = shared::Sharing::new(model, &previous.sharing);
         let addresses_of = |upstream: &Upstream| model.endpoints.get(&upstream.target).map_or(&[][..], Vec::as_slice);
         let mut upstreams: HashSet<&Upstream> = HashSet::new();
         for (name, listener) in &model.listeners {
@@ -75,14 +78,18 @@ impl Config {
             );
             for (chain, table) in table::of(listener) {
                 let (name, entrance) = (table::name(name, chain), listener.port.map(|port| (port, chain.is_some())));
-                add(&mut config.routes, &previous.routes, &name, &(&table, &listener.origin, entrance), || {
-                    pack_any(route::configuration(&name, &table, &listener.origin, entrance))
+                let shares: Vec<_> =
+                    table.hosts.values().flatten().map(|it| sharing.backend_of(&it.rule).is_some()).collect();
+                add(&mut config.routes, &previous.routes, &name, &(&table, &listener.origin, entrance, shares), || {
+                    pack_any(route::configuration(&name, &table, &listener.origin, entrance, &sharing))
                 });
             }
             for name in listener.chains.iter().flat_map(Chain::certificates) {
                 add(&mut config.secrets, &previous.secrets, name, &store.get(name), || pack_any(store.secret(name)));
             }
-            upstreams.extend(listener.upstreams());
+            let unshared = listener.routes.iter().filter(|route| sharing.backend_of(&route.rule).is_none());
+            upstreams
+                .extend(unshared.flat_map(Route::upstreams).chain(listener.chains.iter().flat_map(Chain::upstreams)));
         }
         // Only an HTTP listener asks for it.
         if !config.routes.is_empty() {
@@ -103,7 +110,13 @@ impl Config {
                 pack_any(cluster::endpoints(&name, addresses))
             });
         }
-        config
+        for (name, endpoints) in &sharing.endpoints() {
+            add(&mut config.clusters, &previous.clusters, name, name, || pack_any(shared::cluster(name, &store)));
+            add(&mut config.endpoints, &previous.endpoints, name, endpoints, || {
+                pack_any(shared::assignment(name, endpoints))
+            });
+        }
+        Self { sharing, ..config }
     }
 }
 

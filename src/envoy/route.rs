@@ -1,6 +1,6 @@
 //! Virtual hosts and what their routes match.
 
-use super::{access, action, lots, table::Table};
+use super::{access, action, lots, shared, table::Table};
 use crate::model::route::{Matcher, PathMatch, Route, TextMatch};
 use crate::model::{Origin, hostname::Host};
 use envoy_types::pb::envoy::config::core::v3::header_value_option::HeaderAppendAction;
@@ -29,6 +29,7 @@ pub fn configuration(
     table: &Table,
     origin: &Origin,
     entrance: action::Entrance,
+    sharing: &shared::Sharing,
 ) -> route::RouteConfiguration {
     let served = table.hosts.iter().map(|(host, routes)| {
         let mut routes = routes.clone();
@@ -38,6 +39,7 @@ pub fn configuration(
             routes.iter().map(|it| {
                 let mut route = route::Route { r#match: Some(matcher(it)), ..action::route(&it.rule, entrance) };
                 route.typed_per_filter_config.extend(it.guard.as_deref().map(access::demand));
+                sharing.backend_of(&it.rule).into_iter().for_each(|backend| shared::lead_to(backend, &mut route));
                 route
             }),
         )

@@ -3,6 +3,7 @@
 use super::{Source, hostname::Host, upstream::Upstream};
 use serde::{Deserialize, Serialize};
 use std::cmp::{Ordering, Reverse};
+use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -169,7 +170,39 @@ pub enum PathEdit {
     Prefix(String),
 }
 
+/// So much of a rule, or of its compiled regular expressions, takes about as much of Envoy's memory as a plain route.
+const BYTES_PER_ROUTE: usize = 1024;
+const INSTRUCTIONS_PER_ROUTE: u64 = 100;
+
+/// Counts what it is given to hash.
+struct Length(usize);
+
+impl Hasher for Length {
+    fn write(&mut self, bytes: &[u8]) {
+        self.0 += bytes.len();
+    }
+
+    fn finish(&self) -> u64 {
+        self.0 as u64
+    }
+}
+
 impl Rule {
+    /// As how many routes it counts.
+    pub fn weight(&self) -> usize {
+        let mut length = Length(0);
+        self.hash(&mut length);
+        let instructions: u64 = self.matcher.patterns().filter_map(|it| super::pattern::check(it).ok()).sum();
+        1 + length.0 / BYTES_PER_ROUTE + (instructions / INSTRUCTIONS_PER_ROUTE) as usize
+    }
+
+    /// Its backend, if all that it does with a request is to send it there.
+    pub fn sole_upstream(&self) -> Option<&Upstream> {
+        let Action::Forward(forward) = &self.action else { return None };
+        let [Destination { upstream, edits, .. }] = &forward.destinations[..] else { return None };
+        upstream.as_ref().filter(|_| *edits == HeaderEdits::default() && forward.mirrors.is_empty())
+    }
+
     /// It keeps its place, so that no wider rule gets its requests, and goes before an equal rule of its source.
     pub fn refusing(&self, status: u16) -> Arc<Self> {
         Arc::new(Self {

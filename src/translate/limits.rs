@@ -1,17 +1,14 @@
 //! Keeps what Envoy is given within bounds. Every host gets a copy of the rules of the wildcards that cover it, so a
 //! few small objects could otherwise ask for millions of routes.
 
-use super::{Pass, annotations::Publish, gateway, sites::Claim};
-use crate::model::{Fault, Key, Source, hostname::Host, pattern};
+use super::{Pass, annotations::Publish, gateway, record_key, sites::Claim};
+use crate::model::{Fault, Key, Source, hostname::Host};
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
 
 pub const OVER_LIMIT: &str = "OverLimit";
 const MAX_HOSTNAMES: usize = 20_000;
 const MAX_ROUTES: usize = 50_000;
-/// An object that brings more hostnames or routes than this gives way to all that do not.
-const LARGE: usize = 1000;
-/// So much of a compiled regular expression takes about as much memory as a route.
-const INSTRUCTIONS_PER_ROUTE: u64 = 100;
 
 /// One claim. Claims of the same site inherit from one another.
 struct Part<'a> {
@@ -21,29 +18,44 @@ struct Part<'a> {
     routes: usize,
 }
 
-/// Returns the objects that are refused.
+/// Returns the objects that are refused. Streams have limits of their own.
 pub fn enforce(pass: &mut Pass, gateways: &mut gateway::Decisions) -> BTreeSet<Source> {
+    let mut sites: Vec<_> = pass
+        .sites
+        .iter_mut()
+        .filter(|site| site.stream.is_none())
+        .map(|site| (&site.tunnel, &mut site.claims))
+        .collect();
     // A Gateway's own address serves its listeners' claims, which are not all in a site.
-    let mut refused = judge(pass.sites.iter().map(|site| (&site.tunnel, &site.claims[..])));
-    refused.extend(judge(gateways.claims().map(|(tunnel, claims)| (tunnel, &claims[..]))));
+    let mut listeners: Vec<_> = gateways.claims().collect();
+    let refused: BTreeMap<_, _> = judge(&sites).into_iter().chain(judge(&listeners)).collect();
     if refused.is_empty() {
         return BTreeSet::new();
     }
-    for claims in pass.sites.iter_mut().map(|site| &mut site.claims).chain(gateways.claims().map(|(_, it)| it)) {
-        let gone = claims.extract_if(.., |claim| !claim.placeholder && refused.contains_key(&claim.source));
-        pass.undecided_hosts.extend(gone.filter(|claim| claim.dns.publish != Publish::No).map(|claim| claim.host));
+    let claims = sites.iter().flat_map(|(_, claims)| claims.iter());
+    let served: BTreeSet<_> = claims.filter(|it| !refused.contains_key(&it.source)).map(|it| it.host.clone()).collect();
+    for (tunnel, claims) in sites.iter_mut().chain(&mut listeners) {
+        // It keeps a hostname that leads here or that it shares, and with that the record and any Access policy.
+        claims.retain_mut(|claim| {
+            if !refused.contains_key(&claim.source) {
+                return true;
+            }
+            (claim.rules, claim.is_refused) = (Vec::new(), true);
+            claim.dns.publish = claim.dns.publish.min(Publish::Undecided);
+            served.contains(&claim.host) || pass.snapshot.dns_records.contains_key(&record_key(tunnel, &claim.host))
+        });
     }
     refused.iter().for_each(|(source, why)| pass.fault(source, Fault::new(OVER_LIMIT, why)));
     refused.into_keys().collect()
 }
 
-fn judge<'a>(sites: impl Iterator<Item = (&'a Key, &'a [Claim])>) -> BTreeMap<Source, String> {
-    let (mut sizes, mut parts) = (HashMap::new(), Vec::new());
-    for (site, (tunnel, claims)) in sites.enumerate() {
-        for claim in claims.iter().filter(|claim| !claim.placeholder) {
-            let patterns = claim.rules.iter().flat_map(|rule| rule.matcher.patterns());
-            let instructions = patterns.map(|it| *sizes.entry(it).or_insert_with(|| pattern::check(it).unwrap_or(0)));
-            let routes = claim.rules.len() + (instructions.sum::<u64>() / INSTRUCTIONS_PER_ROUTE) as usize;
+fn judge(sites: &[(&Key, &mut Vec<Claim>)]) -> BTreeMap<Source, String> {
+    let (mut weights, mut parts) = (HashMap::new(), Vec::new());
+    for (site, (tunnel, claims)) in sites.iter().enumerate() {
+        // A listener's own hostname is never refused.
+        for claim in claims.iter().filter(|claim| !claim.placeholder || !claim.rules.is_empty()) {
+            let routes =
+                claim.rules.iter().map(|rule| *weights.entry(Arc::as_ptr(rule)).or_insert_with(|| rule.weight())).sum();
             parts.push(Part { tunnel, site, claim, routes });
         }
     }
@@ -52,14 +64,15 @@ fn judge<'a>(sites: impl Iterator<Item = (&'a Key, &'a [Claim])>) -> BTreeMap<So
     {
         return BTreeMap::new();
     }
-    let (mut all, mut objects) = (Tally::default(), BTreeMap::<_, Vec<_>>::new());
+    let (mut namespaces, mut objects) = (HashMap::<_, usize>::new(), BTreeMap::<_, Vec<_>>::new());
     for part in &parts {
-        all.count(part, 1);
+        *namespaces.entry(&part.claim.source.key.namespace).or_default() += part.routes.max(1);
         objects.entry((part.claim.created, &part.claim.source)).or_default().push(part);
     }
+    // By what each has written itself, since anyone's hosts add to the copies of a wildcard's rules.
     let mut objects = Vec::from_iter(objects);
-    objects.sort_by_cached_key(|(_, parts)| {
-        parts.iter().map(|part| (part.routes * all.hosts_under(part)).max(1)).sum::<usize>() > LARGE
+    objects.sort_by_cached_key(|((_, source), parts)| {
+        (namespaces[&source.key.namespace], parts.iter().map(|part| part.routes.max(1)).sum::<usize>())
     });
     let (mut served, mut refused) = (Tally::default(), BTreeMap::new());
     for ((_, source), parts) in objects {
@@ -98,10 +111,6 @@ struct Counts {
 }
 
 impl<'a> Tally<'a> {
-    fn hosts_under(&self, part: &Part) -> usize {
-        self.hosts.get(&(part.site, part.claim.host.clone())).map_or(0, |counts| counts.covered as usize)
-    }
-
     /// `sign` is 1 to add it, and -1 to take it out again.
     fn count(&mut self, part: &Part<'a>, sign: isize) {
         let (host, routes) = (&part.claim.host, part.routes as isize * sign);
@@ -124,31 +133,25 @@ impl<'a> Tally<'a> {
 mod tests {
     use super::*;
     use crate::model::Kind;
-    use crate::model::route::{Action, Rule};
+    use crate::model::route::{Action, Matcher, PathMatch, Rule};
     use crate::translate::annotations::{Balance, DnsChoice};
+
+    fn claim(source: &Source, host: &str, rules: usize, path_length: usize) -> Claim {
+        let matcher = Matcher { path: PathMatch::Exact("/".repeat(path_length)), ..Matcher::default() };
+        let (edits, action) = (Default::default(), Action::Respond(200));
+        let rule =
+            Arc::new(Rule { source: source.clone(), created: 0, position: 0, matcher, edits, cors: None, action });
+        let dns = DnsChoice { publish: Publish::Yes, takeover: None, balance: Balance::No };
+        Claim { rules: vec![rule; rules], ..Claim::new(Host::parse(Some(host)).unwrap(), source, 0, dns) }
+    }
 
     #[test]
     fn the_tally_is_what_envoy_would_be_given() {
         let (mut random, tunnel) = (fastrand::Rng::with_seed(8), Key::new("a", "tunnel"));
-        let (source, dns) =
-            (tunnel.of(Kind::Ingress), DnsChoice { publish: Publish::Yes, takeover: None, balance: Balance::No });
-        let (matcher, edits, action) = (Default::default(), Default::default(), Action::Respond(200));
-        let rule = std::sync::Arc::new(Rule {
-            source: source.clone(),
-            created: 0,
-            position: 0,
-            matcher,
-            edits,
-            cors: None,
-            action,
-        });
         for _ in 0..500 {
             let claim = |_| {
                 let host = random.choice(["*", "*.com", "*.a.com", "a.com", "b.a.com", "c.b.a.com", "b.org"]);
-                Claim {
-                    rules: vec![rule.clone(); random.usize(..4)],
-                    ..Claim::new(Host::parse(host).unwrap(), &source, 0, dns.clone())
-                }
+                claim(&tunnel.of(Kind::Ingress), host.unwrap(), random.usize(..4), 1)
             };
             let (claims, mut tally) = (Vec::from_iter((0..10).map(claim)), Tally::default());
             let part = |claim| Part { tunnel: &tunnel, site: 0, claim, routes: Claim::clone(claim).rules.len() };
@@ -159,5 +162,23 @@ mod tests {
             let routes: usize = hosts.iter().map(|(_, routes)| routes.len()).sum();
             assert_eq!((tally.hostnames[&tunnel], tally.routes), (hosts.len() as isize, routes as isize));
         }
+    }
+
+    #[test]
+    fn the_heaviest_object_of_the_heaviest_namespace_gives_way() {
+        let refused = |objects: &[(&str, &str, &str, usize, usize)]| {
+            let claims = objects.iter().flat_map(|(namespace, name, host, hosts, path_length)| {
+                let source = Key::new(namespace, name).of(Kind::Ingress);
+                (0..*hosts).map(move |it| claim(&source, &host.replace('N', &it.to_string()), 1, *path_length))
+            });
+            let refused = judge(&[(&Key::new("a", "tunnel"), &mut claims.collect())]);
+            refused.keys().map(|source| source.key.to_string()).collect::<Vec<_>>()
+        };
+        let (wildcard, long) = (("a", "wild", "*.com", 1, 11 << 10), ("a", "long", "*.com", 1, 500 << 10));
+        assert_eq!(refused(&[wildcard, ("b", "hosts", "N.com", 3000, 1)]), [""; 0]);
+        assert_eq!(refused(&[wildcard, ("b", "hosts", "N.com", 5000, 1)]), ["b/hosts"]);
+        assert_eq!(refused(&[long, ("b", "hosts", "N.com", 200, 1)]), ["a/long"]);
+        let halves = [("b", "one", "N.b.org", 6000, 1), ("b", "two", "N.c.org", 6000, 1)];
+        assert_eq!(refused(&[("a", "large", "N.a.org", 10_000, 1), halves[0], halves[1]]), ["b/two"]);
     }
 }

@@ -48,6 +48,8 @@ pub struct Claim {
     /// the Ingress that a Service follows.
     pub parents: Vec<(Source, Option<Arc<str>>)>,
     pub gate: Gate,
+    /// Its object is over a limit. It only holds the host.
+    pub is_refused: bool,
 }
 
 #[derive(Clone, PartialEq)]
@@ -102,6 +104,7 @@ impl Claim {
             placeholder: false,
             parents: Vec::new(),
             gate: Gate::Open,
+            is_refused: false,
         }
     }
 
@@ -148,6 +151,9 @@ pub fn virtual_hosts<'a>(claims: impl IntoIterator<Item = &'a Claim>) -> Vec<(&'
     let mut by_host: BTreeMap<&Host, Vec<&Claim>> = BTreeMap::new();
     claims.into_iter().for_each(|claim| by_host.entry(&claim.host).or_default().push(claim));
     let routes_of = |host: &Host| {
+        if by_host[host].iter().all(|claim| claim.is_refused) {
+            return Vec::new();
+        }
         let patterns = std::iter::once(host.clone()).chain(host.wider());
         let claims = patterns.flat_map(|pattern| by_host.get(&pattern).into_iter().flatten());
         // Access guards a hostname whole, and so also the rules that it inherits.

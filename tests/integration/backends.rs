@@ -129,3 +129,43 @@ fn endpoints_that_no_route_leads_to_cost_no_translation_and_are_not_missed() {
     lab.cluster.patch("EndpointSlice", "unused", json!({"metadata": {"labels": {"kubernetes.io/service-name": "x"}}}));
     lab.expect("app.example.com", "503");
 }
+
+#[test]
+fn many_backends_share_clusters_and_each_still_gets_only_its_own_requests() {
+    let lab = running();
+    let (app, next) = (lab.backend("app"), lab.echo("next"));
+    lab.publish("app", "app.example.com", "app");
+    let load = Load::start(&lab, "app.example.com");
+    let echoes: Vec<_> = (0..120).map(|number| lab.backend(&format!("b{number}"))).collect();
+    let paths: Vec<_> = (0..120).map(|number| path("Exact", &format!("/{number}"), &format!("b{number}"))).collect();
+    let clusters = || {
+        let mut curl = std::process::Command::new("curl");
+        curl.args(["-s", "--noproxy", "*", "http://envoy/clusters", "--unix-socket"])
+            .arg(lab.path("state/envoy-admin.sock"));
+        edgepod_lab::process::output(&mut curl).matches("::added_via_api::true").count()
+    };
+    lab.put(ingress_with("many", "many.example.com", &paths));
+    (0..120).for_each(|number| lab.expect(&format!("many.example.com/{number}"), &format!("b{number}")));
+    settles(clusters, 16);
+
+    // One address for many Services, and no address for one.
+    (1..40).for_each(|number| lab.endpoints(&format!("b{number}"), &[(echoes[0].server.address, "ready")]));
+    lab.endpoints("b40", &[(echoes[40].server.address, "unready")]);
+    lab.expect("many.example.com/40", "503");
+    (0..40).for_each(|number| assert_eq!(lab.get(&format!("many.example.com/{number}")).outcome(), "b0"));
+
+    let [old, new] = [&app, &next].map(|echo| (echo.server.address, "ready"));
+    for (last, name) in [(new, "next"), (old, "app")].repeat(3) {
+        lab.endpoints("app", &[old, new]);
+        settles(clusters, 17);
+        lab.endpoints("app", &[last]);
+        settles(clusters, 16);
+        lab.expect("app.example.com", name);
+    }
+    (41..50).for_each(|number| lab.publish("app", "app.example.com", &format!("b{number}")));
+    lab.cluster.delete("Ingress", "many");
+    lab.expect("many.example.com/0", "530");
+    lab.publish("app", "app.example.com", "app");
+    settles(clusters, 1);
+    load.assert_lossless(&lab);
+}

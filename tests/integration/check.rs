@@ -112,3 +112,21 @@ fn a_file_past_a_limit_is_refused() {
     let bomb: String = ["l0: &l0 [a]\n".into()].into_iter().chain((1..12).map(level)).collect();
     assert_contains(&refusal(&bomb).to_lowercase(), &["alias"]);
 }
+
+#[test]
+fn envoy_takes_what_is_printed_for_backends_that_share_clusters() {
+    let objects = (0..100).flat_map(|number| {
+        let (name, mut service) = (format!("b{number}"), json!({"apiVersion": "v1", "kind": "Service"}));
+        (service["metadata"], service["spec"]) = (metadata(&name), json!({"ports": [{"port": 80}]}));
+        let mut ingress = ingress(&name, &format!("{name}.example.com"), &name);
+        ingress["apiVersion"] = "networking.k8s.io/v1".into();
+        [service, ingress]
+    });
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, json!({"kind": "List", "items": objects.collect::<Vec<_>>()}).to_string()).unwrap();
+    let mut command = std::process::Command::new(env!("CARGO_BIN_EXE_edgepod"));
+    let printed = stdout(&command.args(["check", "--envoy", "-o", "json", "-f"]).arg(file.path()).output().unwrap());
+    let envoy = serde_json::from_str::<Value>(&printed).unwrap()["envoy"].take();
+    edgepod_lab::envoy::validate(&envoy);
+    assert_contains(&envoy.to_string(), &[r#""envoy.lb":{"backend":"default/b7:80"}"#]);
+}

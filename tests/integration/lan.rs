@@ -1,6 +1,6 @@
 use crate::support::*;
 use edgepod_lab::http::{Reply, dial, exchange, fetch, full, pipe};
-use edgepod_lab::pki::Authority;
+use edgepod_lab::{pki::Authority, usage::Usage};
 use std::net::{SocketAddr, UdpSocket};
 
 fn node(port: u16) -> SocketAddr {
@@ -19,11 +19,6 @@ fn on_lan(lab: &Lab, host: &str, headers: &[(&str, &str)]) -> Reply {
     let request =
         headers.iter().fold(http::Request::get("/").header("host", host), |it, (name, value)| it.header(*name, *value));
     lab.runtime.block_on(fetch(node(18080), request.body(full("")).unwrap()))
-}
-
-fn peak_memory_kib(pid: i32) -> u64 {
-    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
-    status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap().trim_end_matches("kB").trim().parse().unwrap()
 }
 
 #[test]
@@ -55,7 +50,7 @@ fn the_lan_is_served_with_cloudflare_away_and_is_not_believed() {
     settles(|| on_lan(&lab, "new.example.com", &[]).outcome(), "app");
 
     let envoy = lab.process().children("envoy")[0];
-    let (before, (sender, body)) = (peak_memory_kib(envoy), pipe());
+    let (before, (sender, body)) = (Usage::of(envoy).peak, pipe());
     lab.runtime.spawn(async move {
         let megabyte = bytes::Bytes::from(vec![0; 1_000_000]);
         for _ in 0..500 {
@@ -64,8 +59,8 @@ fn the_lan_is_served_with_cloudflare_away_and_is_not_believed() {
     });
     let upload = http::Request::post("/").header("host", "app.example.com").body(body).unwrap();
     assert_eq!(lab.runtime.block_on(fetch(node(18080), upload)).json()["bodyBytes"], 500_000_000);
-    let growth = peak_memory_kib(envoy) - before;
-    assert!(growth < 30_000, "Envoy grew by {growth} KiB");
+    let growth = Usage::of(envoy).peak - before;
+    assert!(growth < 30.0, "Envoy grew by {growth} MiB");
 }
 
 #[test]
@@ -173,4 +168,22 @@ fn the_lan_path_admits_https_grpc_and_udp_listeners() {
     };
     assert_eq!(eventually("the Gateway has a Service", ports), "udp-53");
     assert!(lab.cloudflare().routes.is_empty());
+}
+
+#[test]
+fn more_certificates_than_one_connection_can_watch_are_served() {
+    let mut lab = lab();
+    let (_app, authority) = (lab.backend("app"), Authority::new("home"));
+    let hosts: Vec<_> = (0..120).map(|number| format!("app-{number}.example.com")).collect();
+    for host in &hosts {
+        lab.put(authority.issue(&[host]).secret(&format!("default/{host}")));
+        let mut secure = ingress(host, host, "app");
+        secure["spec"]["tls"] = json!([{"secretName": host}]);
+        lab.put(secure);
+    }
+    lab.set("EDGEPOD_LAN", true).start_ready();
+    let ask = |name: &str, host: &str| exchange(&mut authority.connect(node(18443), name), "GET /", host).outcome();
+    hosts.iter().for_each(|host| settles(|| ask(host, host), "app"));
+    assert_eq!(ask(&hosts[0], &hosts[1]), "421");
+    lab.publish("late", "late.example.com", "app");
 }

@@ -103,3 +103,23 @@ fn rules_or_a_reply_that_are_too_large_are_named_and_nothing_is_lost() {
     load.assert_lossless(&lab);
     assert_within_the_cap(&lab, &pod);
 }
+
+#[test]
+fn a_refused_object_keeps_its_hostname_under_access() {
+    let lab = running();
+    let _app = lab.backend("app");
+    lab.cluster.apply(&object(
+        "CloudflareAccessPolicy",
+        "app",
+        "{targetRefs: [{kind: Ingress, name: crowd}], allow: {emails: [me@example.com]}}",
+    ));
+    lab.put(ingress_with("crowd", "0.crowd.example.com", &[path("Prefix", "/admin", "app")]));
+    lab.put(ingress("beside", "0.crowd.example.com", "app"));
+    let at_envoy =
+        || lab.runtime.block_on(fetch("127.0.0.1:17610".parse().unwrap(), get("0.crowd.example.com", "/admin")));
+    settles(|| at_envoy().status, 401);
+    lab.put(with_hosts("crowd", 20_001, "app"));
+    lab.cluster.expect_event("Ingress", "crowd", "OverLimit");
+    lab.publish("late", "late.example.com", "app");
+    assert_eq!((at_envoy().status, lab.get("0.crowd.example.com").status), (401, 302));
+}

@@ -25,12 +25,13 @@ pub fn errors(stage: &mut Stage, who: Contender) -> anyhow::Result<u64> {
     let mut sockets: Vec<_> = (0..SOCKETS).map(open).collect();
     let (staged, started) = (&*stage, Instant::now());
     let service = |round: u32| SERVICES[round as usize % SERVICES.len()];
-    let endpoint = |round: u32| [(staged.echoes[round as usize / SERVICES.len() % 2].server.address, "ready")];
+    let [one, two] = staged.echoes.each_ref().map(|echo| (echo.server.address, "ready"));
+    let rolling = [vec![one, two], vec![two], vec![one], vec![two]];
     let passing = |round: u32| format!("passing-{round}");
     staged.add_ingress(&passing(0), "app-0", false);
     let changes: [&(dyn Fn(u32) + Sync); 3] = [
         &|round| staged.point(route, service(round + 1)),
-        &|round| staged.lab.endpoints(service(round), &endpoint(round + 3)),
+        &|round| staged.lab.endpoints(service(round), &rolling[round as usize % rolling.len()]),
         &|round| {
             staged.add_ingress(&passing(round + 1), "app-0", false);
             sleep((started + ROUND * round + ROUND * 3 / 4).saturating_duration_since(Instant::now()));

@@ -98,6 +98,10 @@ impl Bench {
     fn cold_start(&mut self) {
         for who in in_turn(START_ROUNDS, Contender::Static) {
             let started = self.stage.start(who);
+            // Until then no request can succeed, and sending them would take CPU time from the start.
+            while self.stage.lab.cloudflare().live_connections() == 0 && started.elapsed() < edgepod_lab::PATIENCE {
+                sleep(Duration::from_millis(1));
+            }
             self.stage.await_answer(self.stage.lab.stand_in.visitors, who.public_route());
             self.report.add("cold_start", who, milliseconds(started.elapsed()));
             self.stage.stop(who);

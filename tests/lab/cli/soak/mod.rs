@@ -23,48 +23,55 @@ pub struct Soak {
     site: Site,
     lab: Lab,
     random: fastrand::Rng,
+    faults: usize,
 }
 
 pub fn run(edgepod: &str, minutes: u64, seed: u64) -> anyhow::Result<()> {
     let mut lab = Lab::new(&std::fs::canonicalize(edgepod)?.to_string_lossy());
     sandbox::small_folder(lab.env["EDGEPOD_STATE_DIR"].as_ref());
-    lab.cloudflare().page_limit = 20;
+    lab.cloudflare().page_limit = 50;
     let site = Site::new(&lab, seed);
     lab.set("EDGEPOD_RESYNC_INTERVAL", "10s").start_ready();
-    let mut soak = Soak { visitors: Visitors::start(&lab, &site), site, lab, random: fastrand::Rng::with_seed(seed) };
+    let mut soak =
+        Soak { visitors: Visitors::start(&lab, &site), site, lab, random: fastrand::Rng::with_seed(seed), faults: 0 };
     soak.converge()?;
     println!("seed {seed}, {minutes} minutes");
 
-    let end = Instant::now() + Duration::from_secs(minutes * 60);
-    let mut deck = Fault::ALL.to_vec();
-    soak.random.shuffle(&mut deck);
-    deck.iter().try_for_each(|fault| soak.suffer(*fault))?;
-    // From here on edgepod is one process, or a leak could not show.
-    deck.retain(|fault| !fault.restarts_edgepod());
-    let (before, mut faults) = (soak.usage(), Fault::ALL.len());
-    while faults == Fault::ALL.len() || Instant::now() < end {
-        soak.random.shuffle(&mut deck);
-        for fault in &deck {
-            soak.suffer(*fault)?;
-            faults += 1;
-            if Instant::now() >= end {
-                break;
-            }
-        }
-    }
+    let (started, length) = (Instant::now(), Duration::from_secs(minutes * 60));
+    // A leak shows only in a process that lives on. So edgepod is spared after one round, and its children at the end.
+    soak.suffer_until(started, |_| true)?;
+    let mut before = soak.usage();
+    soak.suffer_until(started + length * 3 / 4, |fault| !fault.restarts_edgepod())?;
+    before.splice(1.., soak.usage().into_iter().skip(1));
+    let pod = soak.lab.pod();
+    soak.suffer_until(started + length, |fault| !fault.stops_traffic())?;
+    anyhow::ensure!(soak.lab.pod() == pod, "a child was restarted while only control was down");
     for (before, after) in before.iter().zip(soak.usage()) {
         let ([from, to], [had, has]) = ([before.anonymous, after.anonymous], [before.descriptors, after.descriptors]);
         println!("{}: {from:.1} to {to:.1} MiB anonymous, {had} to {has} descriptors", after.program);
         anyhow::ensure!(to <= from * (1.0 + SLACK.0) + SLACK.1 && has <= had + SLACK.2, "{} has grown", after.program);
     }
-    println!("passed: {faults} faults, {} edits, {}", soak.site.edits, soak.visitors);
+    println!("passed: {} faults, {} edits, {}", soak.faults, soak.site.edits, soak.visitors);
     Ok(())
 }
 
 impl Soak {
+    /// Each of the chosen faults once, and then more of them while there is time.
+    fn suffer_until(&mut self, end: Instant, chosen: fn(&Fault) -> bool) -> anyhow::Result<()> {
+        let mut deck: Vec<_> = Fault::ALL.into_iter().filter(chosen).collect();
+        self.random.shuffle(&mut deck);
+        deck.iter().try_for_each(|fault| self.suffer(*fault))?;
+        while Instant::now() < end {
+            let fault = deck[self.random.usize(..deck.len())];
+            self.suffer(fault)?;
+        }
+        Ok(())
+    }
+
     fn suffer(&mut self, fault: Fault) -> anyhow::Result<()> {
         self.visitors.excuse_failures(fault.stops_traffic());
         let excused = self.visitors.excused();
+        self.faults += 1;
         self.inject(fault);
         let ended = Instant::now();
         let outcome = self.converge();

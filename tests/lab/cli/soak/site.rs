@@ -5,10 +5,11 @@ use serde_json::{Value, json};
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
 
-pub const HOSTS: usize = 40;
+pub const HOSTS: usize = 120;
 /// So many of the first hosts come and go, and as many more move between Services.
 const RESTLESS: usize = 3;
-const SERVICES: usize = 8;
+/// Those whose pods change. Each further host has a Service that does not.
+pub const SERVICES: usize = 8;
 /// A person's, another install's, and a person's that an Ingress asks for.
 const FOREIGN: [&str; 3] = ["mail.example.com", "theirs.example.com", "taken.example.com"];
 
@@ -18,10 +19,10 @@ pub type Allowed = Arc<Mutex<Vec<BTreeSet<Option<usize>>>>>;
 pub struct Site {
     pub allowed: Allowed,
     pub edits: usize,
-    /// Two for each Service.
     pods: Vec<[Echo; 2]>,
+    _others: Vec<Echo>,
     /// Each Service's pod, and each host's Service.
-    pod_of: [usize; SERVICES],
+    pod_of: [usize; HOSTS],
     service_of: [Option<usize>; HOSTS],
     foreign: [Value; 3],
     random: fastrand::Rng,
@@ -47,16 +48,22 @@ impl Site {
     pub fn new(lab: &Lab, seed: u64) -> Self {
         let pods = Vec::from_iter((0..SERVICES).map(|it| [0, 1].map(|pod| lab.echo(&format!("service-{it}/{pod}")))));
         (0..SERVICES).for_each(|it| lab.service(&format!("service-{it}"), pods[it][0].server.address));
+        let others = Vec::from_iter((SERVICES..HOSTS).map(|it| lab.echo(&format!("service-{it}/0"))));
         FOREIGN.iter().for_each(|name| drop(lab.cloudflare().add_record("example.com", "A", name, "192.0.2.1")));
         lab.cloudflare().edit_record(FOREIGN[1], "PATCH", json!({"comment": "edgepod:1:other:062827190f9c:f112f220"}));
         publish(lab, FOREIGN[2], 0);
-        (0..HOSTS).for_each(|number| publish(lab, &host(number), number % SERVICES));
+        // So many backends make them share Envoy's clusters, where a mistake would reach the wrong one.
+        for number in SERVICES..HOSTS {
+            lab.service(&format!("service-{number}"), others[number - SERVICES].server.address);
+        }
+        (0..HOSTS).for_each(|number| publish(lab, &host(number), number));
         let site = Self {
             allowed: Allowed::default(),
             edits: 0,
             pods,
-            pod_of: [0; SERVICES],
-            service_of: std::array::from_fn(|number| Some(number % SERVICES)),
+            _others: others,
+            pod_of: [0; HOSTS],
+            service_of: std::array::from_fn(Some),
             foreign: FOREIGN.map(|name| lab.cloudflare().record(name)),
             random: fastrand::Rng::with_seed(!seed),
         };
@@ -68,6 +75,13 @@ impl Site {
         self.edits += 1;
         let (number, service) = (self.random.usize(..RESTLESS * 3), self.random.usize(..SERVICES));
         if number >= RESTLESS * 2 {
+            if self.random.bool() {
+                lab.endpoints(
+                    &format!("service-{service}"),
+                    &self.pods[service].each_ref().map(|it| (it.server.address, "ready")),
+                );
+                std::thread::sleep(std::time::Duration::from_millis(50));
+            }
             self.pod_of[service] ^= 1;
             let pod = &self.pods[service][self.pod_of[service]];
             return lab.endpoints(&format!("service-{service}"), &[(pod.server.address, "ready")]);

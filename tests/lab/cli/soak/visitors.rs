@@ -1,6 +1,6 @@
 //! Steady requests to every host, each judged by what was allowed while it ran.
 
-use super::site::{self, HOSTS, Site};
+use super::site::{self, HOSTS, SERVICES, Site};
 use edgepod_lab::Lab;
 use edgepod_lab::http::{fetch, get};
 use std::fmt;
@@ -28,7 +28,8 @@ impl Visitors {
         for first in 0..VISITORS {
             let (shared, allowed, edge) = (shared.clone(), site.allowed.clone(), lab.stand_in.visitors);
             lab.runtime.spawn(async move {
-                for number in (0..HOSTS).cycle().skip(first * HOSTS / VISITORS) {
+                // Half of them stay with the hosts that change.
+                for number in (0..if first % 2 == 0 { HOSTS } else { SERVICES }).cycle().skip(first * 5) {
                     tokio::time::sleep(PAUSE).await;
                     let (epoch, mut services) = (shared.lock().unwrap().epoch, allowed.lock().unwrap()[number].clone());
                     let outcome = fetch(edge, get(&site::host(number), "/")).await.outcome();
