@@ -1,6 +1,6 @@
 //! `edgepod handoff`. It only asks and watches, so interrupting it stops nothing.
 
-use super::options;
+use super::{options, parse};
 use crate::api::edge_pod::{EdgePod, Phase, Policy};
 use crate::api::names::INSTALL;
 use crate::cluster::describe;
@@ -16,7 +16,7 @@ pub struct Arguments {
     #[arg(long, env = "EDGEPOD_BACK")]
     back: bool,
     /// How long to watch
-    #[arg(long, env = "EDGEPOD_TIMEOUT", value_name = "TIME", default_value = "10m", value_parser = |text: &str| options::time(text, 1..=86_400))]
+    #[arg(long, env = "EDGEPOD_TIMEOUT", value_name = "TIME", default_value = "10m", value_parser = |text: &str| parse::time(text, 1..=86_400))]
     timeout: Duration,
     #[command(flatten)]
     cluster: options::Cluster,
@@ -26,7 +26,7 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
     let (policy, goal) = if arguments.back { (Policy::Never, Phase::Edge) } else { (Policy::Auto, Phase::HandedOff) };
     let (namespace, deadline) = (&arguments.cluster.translation.namespace, Instant::now() + arguments.timeout);
     let api = Api::<EdgePod>::namespaced(
-        arguments.cluster.locator().connect().await.map_err(anyhow::Error::msg)?.client,
+        arguments.cluster.api_server.locator().connect().await.map_err(anyhow::Error::msg)?.client,
         namespace,
     );
     let asked =

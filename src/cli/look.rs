@@ -1,9 +1,8 @@
 //! What the commands that only look have in common.
 
-use crate::cluster::{connect::Locator, watch::Cache};
+use crate::cluster::watch::Cache;
 use crate::translate::Snapshot;
 use std::io::IsTerminal;
-use std::net::IpAddr;
 use std::time::Duration;
 
 pub const LIST_TIMEOUT: Duration = Duration::from_secs(30);
@@ -14,18 +13,13 @@ pub struct Install {
     /// edgepod's own namespace
     #[arg(long, short, env = "EDGEPOD_NAMESPACE", default_value = "edgepod-system")]
     pub namespace: String,
-    /// The API server's address, tried before the usual ones
-    #[arg(long, env = "EDGEPOD_KUBE_API_SERVER", value_name = "URL", value_parser = super::options::api_server)]
-    kube_api_server: Option<http::Uri>,
-    /// The node's address, where an API server may listen on 6443
-    #[arg(long, env = "EDGEPOD_NODE_IP", value_name = "IP")]
-    node_ip: Option<IpAddr>,
+    #[command(flatten)]
+    api_server: super::options::ApiServer,
 }
 
 impl Install {
     pub async fn connect(&self) -> anyhow::Result<kube::Client> {
-        let locator = Locator { explicit: self.kube_api_server.clone(), node_ip: self.node_ip };
-        Ok(locator.connect().await.map_err(anyhow::Error::msg)?.client)
+        Ok(self.api_server.locator().connect().await.map_err(anyhow::Error::msg)?.client)
     }
 }
 

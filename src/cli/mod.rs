@@ -6,6 +6,7 @@ mod handoff;
 mod kubeconfig;
 mod look;
 mod options;
+mod parse;
 mod plan;
 mod run;
 mod status;

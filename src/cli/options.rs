@@ -1,5 +1,6 @@
 //! Flags that several commands share.
 
+use super::parse::{api_server, api_url, cluster_name, domain, port_range, time};
 use crate::cloudflare::{self, Https, dns::Limits};
 use crate::cluster::connect::Locator;
 use crate::controller::{self, token::TokenSource};
@@ -25,14 +26,20 @@ pub struct StateDir {
 }
 
 #[derive(Args)]
-#[command(next_help_heading = "Cluster")]
-pub struct Cluster {
+pub struct ApiServer {
     /// The API server's address, tried before the usual ones
     #[arg(long, env = "EDGEPOD_KUBE_API_SERVER", value_name = "URL", value_parser = api_server)]
     kube_api_server: Option<http::Uri>,
     /// The node's address, where an API server may listen on 6443
     #[arg(long, env = "EDGEPOD_NODE_IP", value_name = "IP")]
     node_ip: Option<IpAddr>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Cluster")]
+pub struct Cluster {
+    #[command(flatten)]
+    pub api_server: ApiServer,
     /// The owner id at Cloudflare. A rebuilt cluster with the same one takes its tunnels and records back
     #[arg(long, env = "EDGEPOD_CLUSTER_NAME", value_name = "NAME", value_parser = cluster_name)]
     pub cluster_name: Option<String>,
@@ -137,11 +144,13 @@ impl Translation {
     }
 }
 
-impl Cluster {
+impl ApiServer {
     pub fn locator(&self) -> Locator {
         Locator { explicit: self.kube_api_server.clone(), node_ip: self.node_ip }
     }
+}
 
+impl Cluster {
     pub fn settings(&self, cloudflare: &Cloudflare) -> controller::Settings {
         controller::Settings {
             translation: self.translation.settings(),
@@ -182,43 +191,4 @@ impl Cloudflare {
             .map_err(|why| anyhow::anyhow!("CLOUDFLARE_BASE_URL: {why}"))?;
         Ok(cloudflare::Client::new(Box::new(Https::new()?), self.api_url.as_ref().or(fallback.as_ref()), dry_run))
     }
-}
-
-fn api_url(text: &str) -> Result<url::Url, &'static str> {
-    let url =
-        url::Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https") && url.query().is_none());
-    url.ok_or("write a URL such as https://api.cloudflare.com/client/v4")
-}
-
-pub fn api_server(text: &str) -> Result<http::Uri, &'static str> {
-    let url = if text.contains("://") { text.parse::<http::Uri>() } else { format!("https://{text}").parse() };
-    url.ok()
-        .filter(|url| url.scheme_str() == Some("https"))
-        .ok_or("write https://HOST:PORT; a token is never sent without TLS")
-}
-
-fn cluster_name(text: &str) -> Result<String, &'static str> {
-    let valid =
-        (1..=32).contains(&text.len()) && text.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'));
-    valid.then(|| text.into()).ok_or("write 1 to 32 lower-case letters, digits and hyphens")
-}
-
-pub fn domain(text: &str) -> Result<String, &'static str> {
-    crate::model::hostname::normalise(text)
-        .ok()
-        .filter(|name| !name.starts_with('*'))
-        .ok_or("write a domain such as example.com")
-}
-
-pub fn port_range(text: &str) -> Result<RangeInclusive<u16>, &'static str> {
-    let (first, last) = text.split_once('-').unwrap_or((text, text));
-    let range = first.parse().ok().zip(last.parse().ok()).map(|(first, last)| first..=last);
-    range
-        .filter(|range| !range.is_empty() && *range.start() > 0)
-        .ok_or("write two ports, the lower first, such as 17610-17999")
-}
-
-pub fn time(text: &str, seconds: RangeInclusive<u64>) -> Result<Duration, String> {
-    let time = humantime::parse_duration(text).ok().filter(|time| seconds.contains(&time.as_secs()));
-    time.ok_or_else(|| format!("write a time from {}s to {}s, such as 30s or 2m", seconds.start(), seconds.end()))
 }

@@ -1,6 +1,6 @@
 //! The commands that a pod runs: `run`, `controller`, `proxy` and `canary`.
 
-use super::options;
+use super::{options, parse};
 use crate::api::edge_pod::Policy;
 use crate::controller::{Controller, HandoffSettings, Role, token::TokenWatcher};
 use crate::dataplane::DataPlane;
@@ -60,7 +60,7 @@ struct Pod {
     #[arg(long, env = "EDGEPOD_HEALTH_ADDRESS", value_name = "IP:PORT", default_value = "127.0.0.1:17600")]
     health_address: SocketAddr,
     /// How long requests in flight may take once cloudflared has left the edge. cloudflared allows up to 3m
-    #[arg(long, env = "EDGEPOD_DRAIN_TIMEOUT", value_name = "TIME", default_value = "30s", value_parser = |text: &str| options::time(text, 1..=180))]
+    #[arg(long, env = "EDGEPOD_DRAIN_TIMEOUT", value_name = "TIME", default_value = "30s", value_parser = |text: &str| parse::time(text, 1..=180))]
     drain_timeout: Duration,
     /// Envoy's worker threads, at most. It gets no more than the pod has CPUs
     #[arg(long, env = "EDGEPOD_ENVOY_WORKERS", value_name = "COUNT", default_value_t = 2, value_parser = clap::value_parser!(u16).range(1..=256))]
@@ -89,7 +89,7 @@ struct Handoff {
     #[arg(long, env = "EDGEPOD_STANDBY", value_name = "BOOL", default_value_t = true, action = ArgAction::Set)]
     standby: bool,
     /// How long the pod network must have worked. Each recent fall-back doubles it
-    #[arg(long, env = "EDGEPOD_HANDOFF_SETTLE", value_name = "TIME", default_value = "15s", value_parser = |text: &str| options::time(text, 0..=3600))]
+    #[arg(long, env = "EDGEPOD_HANDOFF_SETTLE", value_name = "TIME", default_value = "15s", value_parser = |text: &str| parse::time(text, 0..=3600))]
     handoff_settle: Duration,
     /// Pods of the controller's Deployment
     #[arg(long, env = "EDGEPOD_CONTROLLER_REPLICAS", value_name = "COUNT", default_value_t = 1, value_parser = clap::value_parser!(i32).range(1..=10))]
@@ -131,7 +131,7 @@ pub async fn run(arguments: Arguments, role: Role) -> anyhow::Result<()> {
     (settings.role, settings.handoff) =
         (role, HandoffSettings { policy, standby, settle, controller_replicas, control_address });
     let grant = TokenWatcher::new(cloudflare.client(dry_run)?, cloudflare.token());
-    let (locator, identity) = (cluster.locator(), &pod.pod_name);
+    let (locator, identity) = (cluster.api_server.locator(), &pod.pod_name);
     let controller = Controller {
         settings,
         locator,

@@ -36,7 +36,7 @@ impl Survey {
 
     pub async fn again(cluster: &options::Cluster, options: &options::Cloudflare) -> anyhow::Result<Self> {
         let cloudflare = connect(options, true)?;
-        let kube = cluster.locator().connect().await.map_err(anyhow::Error::msg)?.client;
+        let kube = cluster.api_server.locator().connect().await.map_err(anyhow::Error::msg)?.client;
         let mut snapshot = super::look::list(&kube, &cluster.translation.namespace).await?;
         let reach = reach(&cloudflare).await.map_err(|error| anyhow!(error))?;
         snapshot.zones = Some(Arc::new(reach.zones.clone()));

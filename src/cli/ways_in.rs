@@ -1,6 +1,6 @@
 //! The flags of the rescue path and of the LAN path.
 
-use super::options::{domain, port_range};
+use super::parse::{host, port_range};
 use crate::api::access_policy::Allow;
 use crate::model::hostname::Host;
 use crate::translate::{Lan, Rescue};
@@ -43,10 +43,6 @@ pub struct WaysIn {
     /// The node's ports that UDP listeners may have
     #[arg(long, env = "EDGEPOD_LAN_UDP_PORTS", value_name = "FIRST-LAST", default_value = "18000-18099", value_parser = port_range)]
     lan_udp_ports: RangeInclusive<u16>,
-}
-
-fn host(text: &str) -> Result<Host, &'static str> {
-    domain(text).ok().and_then(|name| Host::parse(Some(&name)).ok()).ok_or("write a hostname such as api.example.com")
 }
 
 impl WaysIn {
