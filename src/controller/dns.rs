@@ -123,7 +123,12 @@ pub(super) async fn run(mut context: Context<'_>) {
             .filter_map(|(key, outcome)| record_write(key, view.snapshot.dns_records.get(key)?, outcome));
         let writes: Vec<_> =
             records.chain(install_write(settings, install, &view, &grant, syncer.tracked(), &report)).collect();
-        let failed = !write::perform_all(context.kube, &writes).await.is_empty();
+        let failures = write::perform_all(context.kube, &writes).await;
+        let failed = !failures.is_empty();
+        let is_done = |write: &&Write| failures.iter().all(|(failure, _)| failure.target != write.target);
+        let released = writes.iter().filter(|it| matches!(report.outcomes.get(&it.target.key), Some(Outcome::Gone)));
+        let successors = released.filter(is_done).filter_map(|it| view.translation.successors.get(&it.target));
+        make_successors(&context, successors).await;
         drop(view);
         sleep_until(next_pass).await;
         let due = if failed { due.min(Instant::now() + WRITE_RETRY) } else { due };
@@ -132,6 +137,18 @@ pub(super) async fn run(mut context: Context<'_>) {
             _ = rereads.changed() => true,
         };
     }
+}
+
+/// A DnsRecord that was wanted again has left its record for the next. If the hostname has been dropped since, the
+/// translation will make no next, and nothing would remove the record. If it has made one, that is as good.
+async fn make_successors(context: &Context<'_>, successors: impl Iterator<Item = &Write>) {
+    let now = context.views.borrow().clone();
+    // One that outlived its tunnel would not know that the record is to be retained.
+    let is_safe = |successor: &&Write| {
+        let tunnel = now.snapshot.tunnels.get(&successor.cause.key);
+        tunnel.is_some_and(|tunnel| !(tunnel.metadata.is_terminating() && tunnel.retains()))
+    };
+    write::perform_all(context.kube, successors.filter(is_safe)).await;
 }
 
 fn count_without_zone(report: &Report) -> usize {

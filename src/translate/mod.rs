@@ -103,6 +103,8 @@ pub struct Translation {
     pub records: Vec<Want>,
     /// One for each DnsRecord that is about to.
     pub future_records: Vec<Want>,
+    /// For each generated object that is being deleted and is wanted again, what makes the next.
+    pub successors: BTreeMap<Source, write::Write>,
     pub writes: Vec<write::Write>,
     /// Each becomes an Event.
     pub faults: BTreeSet<(Source, Fault)>,

@@ -127,8 +127,21 @@ impl Pass<'_> {
         let Child { target, parent, metadata: template, spec } = child;
         let Some(parent_metadata) = self.snapshot.metadata(parent) else { return false };
         let owners = || owner_references(parent, parent_metadata);
+        let create = || {
+            let mut object = new_object(&target, spec);
+            let metadata = &mut object["metadata"];
+            metadata["ownerReferences"] = owners();
+            metadata["annotations"] = json!(template.annotations);
+            template.labels.iter().for_each(|(name, value)| metadata["labels"][name] = json!(value));
+            Verb::Create(object)
+        };
+        let write = |verb| Write { target: target.clone(), verb, cause: parent.clone() };
         let verb = match (self.snapshot.metadata(&target), existing) {
             (Some(metadata), _) if metadata.controller(parent.kind).as_ref() != Some(&parent.key) => return false,
+            (Some(metadata), Some(_)) if metadata.is_terminating() => {
+                self.out.successors.insert(target.clone(), write(create()));
+                None
+            }
             (Some(metadata), Some(existing)) => {
                 let current = existing == spec
                     && template.labels.iter().all(|(name, value)| metadata.label(name) == Some(value))
@@ -138,7 +151,7 @@ impl Pass<'_> {
                         .iter()
                         .flatten()
                         .any(|owner| Some(&owner.uid) == parent_metadata.uid.as_ref());
-                (!current && !metadata.is_terminating()).then(|| {
+                (!current).then(|| {
                     Verb::Patch(json!({
                         "metadata": {
                             "resourceVersion": metadata.resource_version,
@@ -150,16 +163,9 @@ impl Pass<'_> {
                     }))
                 })
             }
-            _ => {
-                let mut object = new_object(&target, spec);
-                let metadata = &mut object["metadata"];
-                metadata["ownerReferences"] = owners();
-                metadata["annotations"] = json!(template.annotations);
-                template.labels.iter().for_each(|(name, value)| metadata["labels"][name] = json!(value));
-                Some(Verb::Create(object))
-            }
+            _ => Some(create()),
         };
-        self.out.writes.extend(verb.map(|verb| Write { target: target.clone(), verb, cause: parent.clone() }));
+        self.out.writes.extend(verb.map(write));
         self.wanted_children.insert(target);
         true
     }

@@ -215,3 +215,40 @@ fn a_thousand_hostnames_take_few_calls() {
         cloudflare.log[before..].iter().map(|call| &call.path).collect::<Vec<_>>()
     );
 }
+
+#[test]
+fn a_generated_record_that_gave_way_to_a_hand_made_one_stays_deleted() {
+    let lab = running();
+    let _app = lab.backend("app");
+    lab.publish("app", "app.example.com", "app");
+    let generated = text(&lab.cluster.list("DnsRecord")[0]["metadata"]["name"]).to_owned();
+    let spec = "{record: {aRecord: {name: app.example.com, content: 192.0.2.1}}}";
+    lab.cluster.apply(&object("DnsRecord", "mine", spec));
+    lab.cluster.expect_event("Ingress", "app", "HostnameConflict");
+    lab.cluster.delete("DnsRecord", &format!("edgepod-system/{generated}"));
+    lab.cluster.expect("DnsRecord", "mine", "Ready", "True/Ready");
+    settles(|| lab.cluster.list("DnsRecord").len(), 1);
+}
+
+#[test]
+fn a_hostname_that_comes_back_and_goes_again_while_cloudflare_is_slow_leaves_no_record() {
+    let lab = running_with_quick_resync();
+    let _app = lab.backend("app");
+    lab.publish("app", "app.example.com", "app");
+    settles(|| lab.cluster.field("CloudflareTunnel", DEFAULT_TUNNEL, "/status/dnsRecordsReady"), 1);
+    let await_reading = || {
+        let since = lab.cloudflare().log.len();
+        let is_reading = || lab.cloudflare().log[since..].iter().any(|call| call.path.contains("/dns_records?"));
+        eventually("a pass has begun", || is_reading().then_some(()));
+    };
+    lab.cloudflare().api_delay = Duration::from_secs(3);
+    await_reading();
+    lab.cluster.delete("Ingress", "app");
+    settles(|| lab.cluster.list("DnsRecord")[0]["metadata"]["deletionTimestamp"].is_string(), true);
+    lab.put(ingress("app", "app.example.com", "app"));
+    // This pass will let the old DnsRecord go, and leave the record for the next.
+    await_reading();
+    lab.cluster.delete("Ingress", "app");
+    lab.cloudflare().api_delay = Duration::ZERO;
+    settles(|| (lab.cloudflare().record_names().len(), lab.cluster.list("DnsRecord").len()), (0, 0));
+}
