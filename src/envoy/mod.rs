@@ -51,7 +51,7 @@ impl Config {
     /// Encodes only what differs from `previous`.
     pub fn build(model: &Model, previous: &Self, ca_bundle: &Path) -> Self {
         let (mut config, store) = (Self::default(), tls::Store { certificates: &model.certificates, ca_bundle });
-        let sharing = shared::Sharing::new(model, &previous.sharing);
+        let sharing = shared::Sharing::new(model, &previous.sharing, std::time::Instant::now());
         let addresses_of = |upstream: &Upstream| model.endpoints.get(&upstream.target).map_or(&[][..], Vec::as_slice);
         let mut upstreams: HashSet<&Upstream> = HashSet::new();
         for (name, listener) in &model.listeners {

@@ -25,7 +25,8 @@ pub fn build(origin: &Origin) -> AccessLog {
         ("milliseconds", "%DURATION%"),
         ("received", "%BYTES_RECEIVED%"),
         ("sent", "%BYTES_SENT%"),
-        ("backend", "%UPSTREAM_CLUSTER_RAW%"),
+        // A route has a name only if its cluster is shared.
+        ("backend", r#"%COALESCE({"operators":["ROUTE_NAME","UPSTREAM_CLUSTER_RAW"]})%"#),
         ("endpoint", "%UPSTREAM_HOST%"),
     ];
     let field = |(name, format): (&str, &str)| (name.into(), Value { kind: Some(Kind::StringValue(format.into())) });

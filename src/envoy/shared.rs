@@ -13,51 +13,70 @@ use envoy_types::pb::google::protobuf::{ListValue, Struct, Value, value::Kind};
 use std::collections::{BTreeMap, HashMap};
 use std::net::SocketAddr;
 use std::sync::OnceLock;
+use std::time::{Duration, Instant};
 
 /// Below this many, the saving is not worth a new route table whenever a backend gains its second endpoint.
 const WORTHWHILE: usize = 100;
 /// Envoy goes through a whole cluster when one of its endpoints changes.
 const CLUSTERS: u64 = 16;
+/// A retry asks for its route's cluster by name. So a backend that has lost an endpoint is not moved, and one that has
+/// moved is not removed, before the first change after this time.
+const GRACE: Duration = Duration::from_secs(60);
 const KEY: &str = "backend";
 
 #[derive(Default)]
 pub struct Sharing {
     members: HashMap<ServicePort, Member>,
+    /// Those that have several endpoints, or had until the time given. They keep clusters of their own.
+    spread: HashMap<ServicePort, Option<Instant>>,
     /// Envoy has the routes that go with this.
     is_served: OnceLock<()>,
 }
 
 struct Member {
     address: Option<SocketAddr>,
-    /// Otherwise only older routes ask for it. Endpoints are sent before routes, so it stays until those are gone.
-    is_current: bool,
+    /// Since then only older routes, and the retries of their requests, ask for it.
+    left: Option<Instant>,
 }
 
 /// The names of the backends at each address.
 pub type Endpoints = BTreeMap<SocketAddr, Vec<String>>;
 
 impl Sharing {
-    pub fn new(model: &Model, previous: &Self) -> Self {
-        let addresses = |target: &ServicePort| model.endpoints.get(target).map(Vec::as_slice);
+    pub fn new(model: &Model, previous: &Self, now: Instant) -> Self {
         let routes = model.listeners.values().flat_map(|listener| &listener.routes);
         let plain = routes.filter_map(|route| plain_backend(&route.rule));
-        let member = |target: &ServicePort| match addresses(target).unwrap_or_default() {
-            one @ ([] | [_]) => Some((target.clone(), Member { address: one.first().copied(), is_current: true })),
-            _ => None,
-        };
-        let mut members: HashMap<_, _> = plain.filter_map(member).collect();
+        previous.next(plain, |target| model.endpoints.get(target).map(Vec::as_slice), now)
+    }
+
+    fn next<'a>(
+        &self,
+        plain: impl Iterator<Item = &'a ServicePort>,
+        addresses: impl Fn(&ServicePort) -> Option<&'a [SocketAddr]>,
+        now: Instant,
+    ) -> Self {
+        let is_recent = |time: Instant| now - time < GRACE;
+        let (mut members, mut spread) = (HashMap::new(), HashMap::new());
+        for target in plain {
+            let had_several = self.spread.get(target).map(|until| until.unwrap_or(now)).filter(|it| is_recent(*it));
+            match addresses(target).unwrap_or_default() {
+                [_, _, ..] => drop(spread.insert(target.clone(), None)),
+                _ if had_several.is_some() => drop(spread.insert(target.clone(), had_several)),
+                one => drop(members.insert(target.clone(), Member { address: one.first().copied(), left: None })),
+            }
+        }
         // Once begun it goes on a while longer, or one backend could move all the others back and forth.
-        let has_begun = previous.members.values().any(|member| member.is_current);
+        let has_begun = self.members.values().any(|member| member.left.is_none());
         if members.len() < if has_begun { WORTHWHILE / 2 } else { WORTHWHILE } {
             members = HashMap::new();
         }
-        for (target, old) in
-            previous.members.iter().filter(|(_, old)| old.is_current || previous.is_served.get().is_none())
-        {
-            let address = || addresses(target).map_or(old.address, |now| now.first().copied());
-            members.entry(target.clone()).or_insert_with(|| Member { address: address(), is_current: false });
+        // Endpoints are sent before routes, so a name stays at least until Envoy has routes without it.
+        let stays = |old: &Member| old.left.is_none_or(is_recent) || self.is_served.get().is_none();
+        for (target, old) in self.members.iter().filter(|(_, old)| stays(old)) {
+            let address = addresses(target).map_or(old.address, |all| all.first().copied());
+            members.entry(target.clone()).or_insert(Member { address, left: old.left.or(Some(now)) });
         }
-        Self { members, is_served: OnceLock::new() }
+        Self { members, spread, is_served: OnceLock::new() }
     }
 
     pub fn mark_served(&self) {
@@ -66,7 +85,7 @@ impl Sharing {
 
     /// `None` unless the rule leads to a shared cluster.
     pub fn backend_of<'a>(&self, rule: &'a Rule) -> Option<&'a ServicePort> {
-        plain_backend(rule).filter(|target| self.members.get(target).is_some_and(|member| member.is_current))
+        plain_backend(rule).filter(|target| self.members.get(target).is_some_and(|member| member.left.is_none()))
     }
 
     /// By the name of each cluster.
@@ -118,6 +137,8 @@ pub fn assignment(name: &str, endpoints: &Endpoints) -> ClusterLoadAssignment {
 }
 
 pub fn lead_to(target: &ServicePort, route: &mut route::Route) {
+    // For the request log.
+    route.name = target.clone().into();
     if let Some(route::route::Action::Route(action)) = &mut route.action {
         action.cluster_specifier = Some(route::route_action::ClusterSpecifier::Cluster(cluster_name(target)));
         action.metadata_match = Some(mark(Kind::StringValue(target.clone().into())));
@@ -127,4 +148,30 @@ pub fn lead_to(target: &ServicePort, route: &mut route::Route) {
 fn mark(value: Kind) -> Metadata {
     let fields = [(KEY.into(), Value { kind: Some(value) })].into();
     Metadata { filter_metadata: [("envoy.lb".into(), Struct { fields })].into(), ..Default::default() }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_rolling_update_leaves_both_of_a_backends_names_until_its_retries_are_over() {
+        let targets: Vec<_> =
+            (0..=WORTHWHILE).map(|it| ServicePort::try_from(format!("a/b{it}:80")).unwrap()).collect();
+        let pods: [SocketAddr; 2] = ["10.0.0.1:80", "10.0.0.2:80"].map(|it| it.parse().unwrap());
+        let (start, mut sharing) = (Instant::now(), Sharing::default());
+        // Where its shared name leads, and whether routes use that name.
+        let mut step = |seconds, own: std::ops::Range<usize>| {
+            let addresses = |it: &ServicePort| Some(&pods[if *it == targets[0] { own.clone() } else { 0..1 }]);
+            sharing = sharing.next(targets.iter(), addresses, start + Duration::from_secs(seconds));
+            sharing.mark_served();
+            sharing.members.get(&targets[0]).map(|member| (member.address.unwrap(), member.left.is_none()))
+        };
+        assert_eq!(step(0, 0..1), Some((pods[0], true)));
+        assert_eq!(step(1000, 0..2), Some((pods[0], false)));
+        assert_eq!(step(1010, 1..2), Some((pods[1], false)));
+        assert_eq!(step(1065, 1..2), None);
+        assert_eq!(step(1070, 1..2), Some((pods[1], true)));
+        assert_eq!([step(2000, 0..2), step(9000, 0..1)], [Some((pods[0], false)), None]);
+    }
 }

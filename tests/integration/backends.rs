@@ -132,7 +132,8 @@ fn endpoints_that_no_route_leads_to_cost_no_translation_and_are_not_missed() {
 
 #[test]
 fn many_backends_share_clusters_and_each_still_gets_only_its_own_requests() {
-    let lab = running();
+    let mut lab = lab();
+    lab.set("EDGEPOD_ACCESS_LOG", true).start_ready();
     let (app, next) = (lab.backend("app"), lab.echo("next"));
     lab.publish("app", "app.example.com", "app");
     let load = Load::start(&lab, "app.example.com");
@@ -152,6 +153,7 @@ fn many_backends_share_clusters_and_each_still_gets_only_its_own_requests() {
     (1..40).for_each(|number| lab.endpoints(&format!("b{number}"), &[(echoes[0].server.address, "ready")]));
     lab.endpoints("b40", &[(echoes[40].server.address, "unready")]);
     lab.expect("many.example.com/40", "503");
+    lab.expect_log(r#""backend":"default/b40:80""#);
     (0..40).for_each(|number| assert_eq!(lab.get(&format!("many.example.com/{number}")).outcome(), "b0"));
 
     let [old, new] = [&app, &next].map(|echo| (echo.server.address, "ready"));
@@ -159,13 +161,13 @@ fn many_backends_share_clusters_and_each_still_gets_only_its_own_requests() {
         lab.endpoints("app", &[old, new]);
         settles(clusters, 17);
         lab.endpoints("app", &[last]);
-        settles(clusters, 16);
         lab.expect("app.example.com", name);
+        assert_eq!(clusters(), 17, "a retry may still need its own cluster");
     }
     (41..50).for_each(|number| lab.publish("app", "app.example.com", &format!("b{number}")));
     lab.cluster.delete("Ingress", "many");
     lab.expect("many.example.com/0", "530");
     lab.publish("app", "app.example.com", "app");
-    settles(clusters, 1);
+    lab.expect_log(r#""backend":"default/app:80""#);
     load.assert_lossless(&lab);
 }
