@@ -7,7 +7,6 @@ use crate::model::{Key, Kind};
 use crate::telemetry::logs::OnChange;
 use crate::translate::{Metadata, Snapshot, Store};
 use futures::{FutureExt, StreamExt, future::LocalBoxFuture};
-
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use kube::api::ObjectMeta;
 use kube::runtime::watcher::{self, Event};
@@ -55,7 +54,6 @@ pub struct Cache {
     /// `None` is all.
     followed: RefCell<Option<HashSet<Key>>>,
     changed: Notify,
-
     may_watch: CancellationToken,
 }
 

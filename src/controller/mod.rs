@@ -398,7 +398,7 @@ async fn reconcile(mut context: Context<'_>) {
             )
         };
         tokio::select! {
-        _ = reconcilers => {}
+            _ = reconcilers => {}
             _ = context.views.wait_for(|view| settings.is_uninstalled(&view.snapshot)) => {}
         }
     }

@@ -50,8 +50,8 @@ impl DataPlane {
     pub async fn until_started(&self) {
         let (mut envoy, mut needed) = (self.envoy.subscribe(), self.needs_envoy.subscribe());
         tokio::select! {
-        _ = envoy.wait_for(|envoy| envoy.serving) => {}
-        _ = needed.wait_for(|needed| !needed) => {}
+            _ = envoy.wait_for(|envoy| envoy.serving) => {}
+            _ = needed.wait_for(|needed| !needed) => {}
         }
     }
 

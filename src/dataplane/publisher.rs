@@ -100,6 +100,7 @@ impl Publisher<'_> {
             }
         }
         loop {
+            self.report_what_is_too_heavy();
             let held: BTreeSet<_> = self.rejected.keys().cloned().collect();
             let Err(complaint) = self.attempt(desired, &held).await else { return };
             let before = parts(&self.accepted);
@@ -206,6 +207,15 @@ impl Publisher<'_> {
             .filter(|(_, weight)| (total += weight, total > MAX_HELD_ROUTES).1)
             .map(|(it, _)| it)
             .collect()
+    }
+
+    fn report_what_is_too_heavy(&mut self) {
+        let note = format!(" (It has none now: last good versions may have {MAX_HELD_ROUTES} routes in all.)");
+        for source in Vec::from_iter(self.too_heavy_to_keep().into_iter().cloned()) {
+            if let Some((_, complaint)) = self.rejected.get_mut(&source).filter(|(_, it)| !it.ends_with(&note)) {
+                complaint.push_str(&note);
+            }
+        }
     }
 
     fn verdicts(&self) -> Verdicts {

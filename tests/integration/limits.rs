@@ -83,6 +83,32 @@ fn an_object_past_a_limit_is_refused_and_the_rest_keeps_serving() {
 }
 
 #[test]
+fn the_largest_of_too_many_last_good_versions_is_dropped_and_says_so() {
+    let lab = running_with_gateway();
+    let _app = lab.backend("app");
+    // With 16 hostnames, five of these have 10,176 routes.
+    let sizes = [("a", 127), ("b", 127), ("largest", 128), ("c", 127), ("d", 127)];
+    for (name, paths) in sizes {
+        let hostnames: Vec<_> = (0..16).map(|number| format!("{name}{number}.example.com")).collect();
+        let matches: Vec<_> = (0..paths).map(|it| format!("{{path: {{type: Exact, value: /{it}}}}}")).collect();
+        let rules: Vec<_> =
+            matches.chunks(64).map(|some| format!("{{matches: [{}], {}}}", some.join(", "), to("app"))).collect();
+        lab.cluster.apply(&route(name, &hostnames.join("', '"), &rules.join(", ")));
+    }
+    sizes.iter().for_each(|(name, _)| lab.expect(&format!("{name}0.example.com/7"), "app"));
+    let refusal = |name| lab.cluster.expect("HTTPRoute", name, "Accepted", "False/UnsupportedValue");
+    for (name, _) in sizes {
+        let rule = json!({"matches": [{"path": {"type": "RegularExpression", "value": "/(?!x)"}}]});
+        lab.cluster.patch("HTTPRoute", name, json!({"spec": {"rules": [rule]}}));
+        assert!(!refusal(name).contains("10000"));
+    }
+    settles(|| refusal("largest").contains("may have 10000 routes in all"), true);
+    for (name, _) in sizes {
+        lab.expect(&format!("{name}0.example.com/7"), if name == "largest" { "404" } else { "app" });
+    }
+}
+
+#[test]
 fn rules_or_a_reply_that_are_too_large_are_named_and_nothing_is_lost() {
     let lab = running_with_quick_resync();
     let _app = lab.backend("app");
