@@ -22,7 +22,7 @@ pub struct Cluster {
     etcd_url: String,
     api_server: Option<Process>,
     controllers: Option<Process>,
-    _etcd: Process,
+    etcd: Process,
 }
 
 pub fn free_port() -> u16 {
@@ -116,7 +116,7 @@ impl Cluster {
             &peer_url,
         ]);
         let client = client(runtime, &folder.join("kubeconfig"));
-        let _etcd = Process::start(&mut etcd, &folder.join("etcd.log"));
+        let etcd = Process::start(&mut etcd, &folder.join("etcd.log"));
         let mut cluster = Self {
             folder: folder.into(),
             authority,
@@ -126,7 +126,7 @@ impl Cluster {
             etcd_url,
             api_server: None,
             controllers: None,
-            _etcd,
+            etcd,
         };
         cluster.start_api_server();
         cluster
@@ -207,6 +207,11 @@ impl Cluster {
             "--controllers=garbagecollector,namespace",
         ]);
         self.controllers = Some(Process::start(&mut command, &self.folder.join("kube-controller-manager.log")));
+    }
+
+    /// Those of the API server and etcd.
+    pub fn pids(&self) -> Vec<i32> {
+        self.api_server.iter().chain([&self.etcd]).map(Process::pid).collect()
     }
 
     pub fn kubeconfig(&self) -> PathBuf {

@@ -1,6 +1,7 @@
-//! What a process holds.
+//! What a process holds, and what it has used.
 
-use std::fs;
+use nix::{time::ClockId, unistd::Pid};
+use std::{fs, time::Duration};
 
 /// Memory is in MiB.
 #[derive(Debug)]
@@ -14,6 +15,15 @@ pub struct Usage {
     pub descriptors: usize,
 }
 
+pub fn program(pid: i32) -> String {
+    fs::read_to_string(format!("/proc/{pid}/comm")).unwrap().trim().into()
+}
+
+/// So far, in user and kernel mode.
+pub fn cpu_time(pid: i32) -> Duration {
+    ClockId::pid_cpu_clock_id(Pid::from_raw(pid)).and_then(ClockId::now).unwrap().into()
+}
+
 impl Usage {
     pub fn of(pid: i32) -> Self {
         let read = |file: &str| fs::read_to_string(format!("/proc/{pid}/{file}")).unwrap();
@@ -23,7 +33,7 @@ impl Usage {
             line.trim_end_matches("kB").trim().parse::<f64>().unwrap() / 1024.0
         };
         Self {
-            program: read("comm").trim().into(),
+            program: program(pid),
             pss: mib("Pss:"),
             anonymous: mib("Anonymous:"),
             peak: mib("VmHWM:"),

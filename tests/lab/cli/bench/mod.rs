@@ -6,9 +6,11 @@ mod report;
 mod stage;
 mod wrk;
 
-use edgepod_lab::{eventually, text, usage::Usage};
-use report::{ROWS, Report};
+use edgepod_lab::usage::{Usage, cpu_time, program};
+use edgepod_lab::{eventually, text};
+use report::{ROWS, Report, quantile};
 use stage::{Contender, Stage};
+use std::collections::BTreeMap;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
@@ -96,7 +98,10 @@ impl Bench {
     }
 
     fn cold_start(&mut self) {
+        let mut profile: BTreeMap<_, Vec<f64>> = BTreeMap::new();
         for who in in_turn(START_ROUNDS, Contender::Static) {
+            let before: BTreeMap<_, _> =
+                self.stage.lab.cluster.pids().into_iter().map(|it| (it, cpu_time(it))).collect();
             let started = self.stage.start(who);
             // Until then no request can succeed, and sending them would take CPU time from the start.
             while self.stage.lab.cloudflare().live_connections() == 0 && started.elapsed() < edgepod_lab::PATIENCE {
@@ -104,8 +109,13 @@ impl Bench {
             }
             self.stage.await_answer(self.stage.lab.stand_in.visitors, who.public_route());
             self.report.add("cold_start", who, milliseconds(started.elapsed()));
+            for pid in before.keys().copied().chain(self.stage.pids(who)) {
+                let used = cpu_time(pid) - before.get(&pid).copied().unwrap_or_default();
+                profile.entry(format!("{who:?} start, {}", program(pid))).or_default().push(milliseconds(used));
+            }
             self.stage.stop(who);
         }
+        profile.iter().for_each(|(part, times)| println!("{part}: {:.0} ms of CPU", quantile(times, 0.5)));
     }
 
     fn throughput(&mut self) {
@@ -162,14 +172,17 @@ impl Bench {
         eventually("the status has the connection", || (connections() == 1).then_some(()));
         sleep(SETTLE * 4);
         let (audited, called) = (lab.cluster.audited_writes().len(), lab.cloudflare().log.len());
+        let cpu = || lab.pod().into_iter().map(cpu_time).sum::<Duration>();
+        let before = cpu();
         sleep(IDLE);
+        let millicores = (cpu() - before).div_duration_f64(IDLE) * 1000.0;
         let (writes, calls) =
             (lab.cluster.audited_writes().split_off(audited), lab.cloudflare().log[called..].to_vec());
         let (leases, writes): (Vec<_>, Vec<_>) = writes.iter().partition(|it| it["objectRef"]["resource"] == "leases");
         assert!(!leases.is_empty() && !calls.is_empty(), "edgepod was not seen at all");
         let by = |user: &str| writes.iter().filter(|it| text(&it["user"]["username"]).ends_with(user)).count();
         let ours = by(":edgepod") + calls.iter().filter(|call| call.method != "GET").count();
-        println!("idle for {IDLE:?}: {} calls to Cloudflare", calls.len());
+        println!("idle for {IDLE:?}: {} calls to Cloudflare, {millicores:.0} millicores", calls.len());
         self.report.add("idle_writes", Contender::Edgepod, ours as f64);
         self.report.add("idle_writes", Contender::Traefik, by("admin") as f64);
         both.into_iter().for_each(|who| self.stage.stop(who));

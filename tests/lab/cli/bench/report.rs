@@ -54,7 +54,7 @@ type Samples = [Vec<f64>; 2];
 pub struct Report(BTreeMap<&'static str, Samples>);
 
 /// By nearest rank.
-fn quantile(values: &[f64], share: f64) -> f64 {
+pub fn quantile(values: &[f64], share: f64) -> f64 {
     let mut sorted = values.to_vec();
     sorted.sort_by(f64::total_cmp);
     sorted[((sorted.len() as f64 * share).ceil() as usize).max(1) - 1]

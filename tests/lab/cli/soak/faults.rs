@@ -107,7 +107,6 @@ impl Soak {
             }),
             StateFullAtRestart => {
                 self.kill_edgepod();
-
                 self.with_full_state(|soak| {
                     soak.lab.start();
                     soak.lab.expect_ready();

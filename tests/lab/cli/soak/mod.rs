@@ -80,7 +80,8 @@ impl Soak {
         self.edit_for(CALM);
         outcome.and(self.visitors.verdict()).and(self.site.foreign_records_are_untouched(&self.lab)).map_err(|error| {
             let log = self.lab.process().log();
-            let last: Vec<_> = log.lines().rev().take(30).collect();
+            let last: Vec<_> =
+                log.lines().rev().filter(|line| !line.contains(r#""child":"cloudflared""#)).take(20).collect();
             error.context(format!("after {fault:?}; edgepod's log, newest first:\n{}", last.join("\n")))
         })
     }

@@ -103,7 +103,9 @@ impl Site {
         let hosts = (0..HOSTS).filter(|number| self.service_of[*number].is_some()).map(host);
         let wanted: BTreeSet<_> = hosts.chain(FOREIGN.map(String::from)).collect();
         let records = lab.cloudflare().record_names();
-        anyhow::ensure!(records.iter().eq(&wanted), "the records are {records:?}");
+        let differing =
+            || BTreeSet::from_iter(records.clone()).symmetric_difference(&wanted).cloned().collect::<Vec<_>>();
+        anyhow::ensure!(records.iter().eq(&wanted), "these records are missing or left over: {:?}", differing());
         let objects = lab.cluster.list("DnsRecord");
         let is_ready = |it: &&Value| {
             it["metadata"]["deletionTimestamp"].is_null() && it["status"]["conditions"][0]["status"] == "True"
