@@ -16,7 +16,7 @@ use std::time::{Duration, Instant};
 
 const MEMORY_ROUNDS: usize = 3;
 const START_ROUNDS: usize = 15;
-const LOAD_ROUNDS: usize = 11;
+const LOAD_ROUNDS: usize = 21;
 const LOAD_TIME: Duration = Duration::from_secs(2);
 /// In each memory round.
 const NEW_ROUTES: usize = 34;
