@@ -1,7 +1,7 @@
 //! What a route does with the requests that it matches.
 
-use super::route::{regex, string};
-use super::{NEVER, duration, flag, listener::CORS_FILTER, lots, number};
+use super::text::{regex, string};
+use super::{NEVER, duration, flag, lots, number};
 use crate::model::route::{
     Action, Cors, Destination, Forward, HeaderEdit, HeaderEdits, Matcher, PathEdit, PathMatch, Redirect, Rule,
 };
@@ -16,6 +16,7 @@ use envoy_types::pb::envoy::r#type::matcher::v3::RegexMatchAndSubstitute;
 use envoy_types::util::pack_any;
 use std::time::Duration;
 
+pub const CORS_FILTER: &str = "envoy.filters.http.cors";
 /// No cluster has this name, so Envoy answers its share with the route's not-found status.
 pub const INVALID_BACKEND: &str = "invalid";
 /// Only failures from before the backend saw the request, so any method is safe to repeat.

@@ -5,13 +5,11 @@ use crate::model::upstream::{Tls, Transport};
 use envoy_types::pb::envoy::config::cluster::v3::{self as cluster, Cluster, cluster as kind};
 use envoy_types::pb::envoy::config::core::v3 as core;
 use envoy_types::pb::envoy::config::endpoint::v3::{self as endpoint, ClusterLoadAssignment};
-
 use envoy_types::pb::envoy::extensions::upstreams::http::v3::{HttpProtocolOptions, http_protocol_options as options};
 use envoy_types::pb::google::protobuf::Any;
 use envoy_types::util::pack_any;
 use std::collections::{BTreeMap, HashMap};
 use std::net::SocketAddr;
-
 use std::time::Duration;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);

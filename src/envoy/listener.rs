@@ -1,9 +1,7 @@
 //! Listeners. An HTTP one holds no route, so a route change never replaces it.
 
-use super::{
-    NEVER, access, action::INVALID_BACKEND, flag, from_ads, number, private_socket, request_log, socket_address, table,
-    tls,
-};
+use super::action::{CORS_FILTER, INVALID_BACKEND};
+use super::{NEVER, access, flag, from_ads, number, private_socket, request_log, socket_address, table, tls};
 use crate::model::chain::{Chain, Share};
 use crate::model::{self, Origin};
 use envoy_types::pb::envoy::config::core::v3::{self as core, socket_address::Protocol};
@@ -23,7 +21,6 @@ use envoy_types::pb::xds::r#type::matcher::v3::{Matcher, matcher};
 use envoy_types::util::pack_any;
 use std::net::Ipv4Addr;
 
-pub const CORS_FILTER: &str = "envoy.filters.http.cors";
 /// Cloudflare lets 128 KiB of headers through.
 const MAX_HEADERS_KIB: u32 = 128;
 

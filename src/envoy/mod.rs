@@ -10,6 +10,7 @@ mod request_log;
 mod route;
 mod shared;
 mod table;
+mod text;
 mod tls;
 
 use crate::model::upstream::{Transport, Upstream};

@@ -1,11 +1,11 @@
 //! Virtual hosts and what their routes match.
 
+use super::text::{regex, string};
 use super::{access, action, lots, shared, table::Table};
 use crate::model::route::{Matcher, PathMatch, Route, TextMatch};
 use crate::model::{Origin, hostname::Host};
 use envoy_types::pb::envoy::config::core::v3::header_value_option::HeaderAppendAction;
 use envoy_types::pb::envoy::config::route::v3::{self as route, route_match::PathSpecifier};
-use envoy_types::pb::envoy::r#type::matcher::v3::{RegexMatcher, StringMatcher, string_matcher::MatchPattern};
 
 const VISITOR: &str = "%REQ(cf-connecting-ip)%";
 const PEER: &str = "%DOWNSTREAM_DIRECT_REMOTE_ADDRESS_WITHOUT_PORT%";
@@ -119,16 +119,4 @@ fn matcher(route: &Route) -> route::RouteMatch {
         runtime_fraction: share.and_then(lots),
         ..Default::default()
     }
-}
-
-pub fn string(text: &TextMatch) -> StringMatcher {
-    let pattern = match text {
-        TextMatch::Exact(text) => MatchPattern::Exact(text.clone()),
-        TextMatch::Regex(pattern) => MatchPattern::SafeRegex(regex(pattern)),
-    };
-    StringMatcher { match_pattern: Some(pattern), ..Default::default() }
-}
-
-pub fn regex(pattern: &str) -> RegexMatcher {
-    RegexMatcher { regex: pattern.into(), ..Default::default() }
 }

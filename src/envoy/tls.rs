@@ -3,7 +3,7 @@
 //! A listener names its certificates and gets them apart, because a changed listener drains its connections. A cluster
 //! holds its own: when it changes, requests in flight finish and no later one uses a connection made under the old.
 
-use super::{flag, from_ads, route::string};
+use super::{flag, from_ads, text::string};
 use crate::model::chain::{Certificates, ServerTls};
 use crate::model::route::TextMatch;
 use crate::model::upstream::{SubjectName, Transport};
