@@ -1,7 +1,7 @@
 //! What a process holds, and what it has used.
 
 use nix::{time::ClockId, unistd::Pid};
-use std::{fs, time::Duration};
+use std::{fs, net::SocketAddr, time::Duration};
 
 /// Memory is in MiB.
 #[derive(Debug)]
@@ -17,6 +17,16 @@ pub struct Usage {
 
 pub fn program(pid: i32) -> String {
     fs::read_to_string(format!("/proc/{pid}/comm")).unwrap().trim().into()
+}
+
+/// How many are established to each of the IPv4 `peers`, in the network namespace of `pid`.
+pub fn connections(pid: i32, peers: impl Iterator<Item = SocketAddr>) -> Vec<usize> {
+    let table = fs::read_to_string(format!("/proc/{pid}/net/tcp")).unwrap();
+    let count = |peer| {
+        let SocketAddr::V4(peer) = peer else { panic!("{peer} is not IPv4") };
+        table.matches(&format!(" {:08X}:{:04X} 01 ", u32::from_ne_bytes(peer.ip().octets()), peer.port())).count()
+    };
+    peers.map(count).collect()
 }
 
 /// So far, in user and kernel mode.

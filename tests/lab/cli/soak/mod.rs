@@ -4,7 +4,8 @@ mod faults;
 mod site;
 mod visitors;
 
-use edgepod_lab::{Lab, process, sandbox, usage::Usage};
+use edgepod_lab::usage::{Usage, connections};
+use edgepod_lab::{Lab, eventually, process, sandbox};
 use faults::Fault;
 use site::Site;
 use std::path::PathBuf;
@@ -17,6 +18,10 @@ const CONVERGENCE: Duration = Duration::from_secs(120);
 const CALM: Duration = Duration::from_secs(2);
 /// What a level process may still gain: a share of its memory and some MiB, and some descriptors.
 const SLACK: (f64, f64, usize) = (0.15, 1.0, 6);
+
+/// To one backend, each of Envoy's two workers keeps as many connections as it once needed: one for each visitor, and
+/// one for the checks. Pools fill slowly, so they are held to this and left out of the level.
+const LARGEST_POOL: usize = 2 * (visitors::VISITORS + 1);
 
 pub struct Soak {
     visitors: Visitors,
@@ -122,7 +127,15 @@ impl Soak {
     /// Under load, and after free memory has been given back.
     fn usage(&self) -> Vec<Usage> {
         sleep(CALM * 3);
-        self.lab.pod().into_iter().map(Usage::of).collect()
+        let pod = self.lab.pod();
+        let pools = || connections(pod[1], self.site.backends());
+        let (pools, mut usage) = eventually("the pools hold still", || {
+            let (before, usage) = (pools(), Vec::from_iter(pod.iter().copied().map(Usage::of)));
+            (before == pools()).then_some((before, usage))
+        });
+        assert!(pools.iter().all(|pool| *pool <= LARGEST_POOL), "Envoy's pools have grown to {pools:?}");
+        usage[1].descriptors -= pools.iter().sum::<usize>();
+        usage
     }
 
     fn state_folder(&self) -> PathBuf {

@@ -3,6 +3,7 @@
 use edgepod_lab::{Lab, echo::Echo, text};
 use serde_json::{Value, json};
 use std::collections::BTreeSet;
+use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
 
 pub const HOSTS: usize = 120;
@@ -20,7 +21,7 @@ pub struct Site {
     pub allowed: Allowed,
     pub edits: usize,
     pods: Vec<[Echo; 2]>,
-    _others: Vec<Echo>,
+    others: Vec<Echo>,
     /// Each Service's pod, and each host's Service.
     pod_of: [usize; HOSTS],
     service_of: [Option<usize>; HOSTS],
@@ -61,7 +62,7 @@ impl Site {
             allowed: Allowed::default(),
             edits: 0,
             pods,
-            _others: others,
+            others,
             pod_of: [0; HOSTS],
             service_of: std::array::from_fn(Some),
             foreign: FOREIGN.map(|name| lab.cloudflare().record(name)),
@@ -93,6 +94,10 @@ impl Site {
             Some(service) => publish(lab, &host(number), service),
             None => lab.cluster.delete("Ingress", &host(number)),
         }
+    }
+
+    pub fn backends(&self) -> impl Iterator<Item = SocketAddr> {
+        self.pods.iter().flatten().chain(&self.others).map(|echo| echo.server.address)
     }
 
     pub fn forget_old_backends(&self) {

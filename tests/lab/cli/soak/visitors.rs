@@ -7,7 +7,7 @@ use std::fmt;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-const VISITORS: usize = 4;
+pub const VISITORS: usize = 4;
 const PAUSE: Duration = Duration::from_millis(10);
 
 #[derive(Default)]
@@ -25,11 +25,12 @@ pub struct Visitors(Arc<Mutex<Tally>>);
 impl Visitors {
     pub fn start(lab: &Lab, site: &Site) -> Self {
         let shared = Arc::new(Mutex::new(Tally { epoch: 1, ..Tally::default() }));
-        for first in 0..VISITORS {
+        // Two stay with the hosts that change.
+        let rounds: [_; VISITORS] = [0..HOSTS / 2, HOSTS / 2..HOSTS, 0..SERVICES, 0..SERVICES];
+        for (first, hosts) in rounds.into_iter().enumerate() {
             let (shared, allowed, edge) = (shared.clone(), site.allowed.clone(), lab.stand_in.visitors);
             lab.runtime.spawn(async move {
-                // Half of them stay with the hosts that change.
-                for number in (0..if first % 2 == 0 { HOSTS } else { SERVICES }).cycle().skip(first * 5) {
+                for number in hosts.cycle().skip(first * 5) {
                     tokio::time::sleep(PAUSE).await;
                     let (epoch, mut services) = (shared.lock().unwrap().epoch, allowed.lock().unwrap()[number].clone());
                     let outcome = fetch(edge, get(&site::host(number), "/")).await.outcome();
