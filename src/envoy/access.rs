@@ -17,7 +17,7 @@ use prost::Name;
 use std::collections::BTreeSet;
 
 pub const FILTER: &str = "access";
-pub const TOKEN_HEADER: &str = "cf-access-jwt-assertion";
+const TOKEN_HEADER: &str = "cf-access-jwt-assertion";
 
 /// Off until a route turns it on.
 pub fn filter() -> HttpFilter {

@@ -5,6 +5,7 @@
 use super::{Config, Resources};
 use envoy_types::pb::envoy::config::{cluster, core, endpoint, listener, route};
 use envoy_types::pb::envoy::extensions::filters::{http, listener as first, network, udp};
+use envoy_types::pb::envoy::extensions::http::early_header_mutation::header_mutation;
 use envoy_types::pb::envoy::extensions::{access_loggers::stream, transport_sockets::tls, upstreams};
 use prost::{Message, Name};
 use serde_json::{Map, Value, json};
@@ -19,7 +20,7 @@ pub fn render(config: &Config) -> Value {
         "clusters": all(&config.clusters),
         "endpoints": all(&config.endpoints),
         "secrets": all(&config.secrets),
-    "filters": all(&config.filters),
+        "filters": all(&config.filters),
     })
 }
 
@@ -42,6 +43,7 @@ fn any(type_url: &str, bytes: &[u8]) -> Value {
         text::<upstreams::http::v3::HttpProtocolOptions>,
         text::<network::http_connection_manager::v3::HttpConnectionManager>,
         text::<network::tcp_proxy::v3::TcpProxy>,
+        text::<header_mutation::v3::HeaderMutation>,
         text::<http::router::v3::Router>,
         text::<http::cors::v3::CorsPolicy>,
         text::<first::tls_inspector::v3::TlsInspector>,

@@ -4,6 +4,7 @@ use super::action::{CORS_FILTER, INVALID_BACKEND};
 use super::{NEVER, access, flag, from_ads, number, private_socket, request_log, socket_address, table, tls};
 use crate::model::chain::{Chain, Share};
 use crate::model::{self, Origin};
+use envoy_types::pb::envoy::config::common::mutation_rules::v3::{self as mutation, header_mutation};
 use envoy_types::pb::envoy::config::core::v3::{self as core, socket_address::Protocol};
 use envoy_types::pb::envoy::config::listener::v3::{
     Filter, FilterChain, FilterChainMatch, Listener, ListenerFilter, filter, listener_filter,
@@ -15,6 +16,8 @@ use envoy_types::pb::envoy::extensions::filters::network::http_connection_manage
 };
 use envoy_types::pb::envoy::extensions::filters::network::tcp_proxy::v3::{TcpProxy, tcp_proxy};
 use envoy_types::pb::envoy::extensions::filters::udp::udp_proxy::v3::{self as udp, UdpProxyConfig};
+use envoy_types::pb::envoy::extensions::http::early_header_mutation::header_mutation::v3::HeaderMutation;
+use envoy_types::pb::envoy::r#type::matcher::v3::{StringMatcher, string_matcher::MatchPattern};
 use envoy_types::pb::google::protobuf::Any;
 use envoy_types::pb::xds::core::v3::TypedExtensionConfig;
 use envoy_types::pb::xds::r#type::matcher::v3::{Matcher, matcher};
@@ -113,6 +116,18 @@ fn tcp(shares: &[Share]) -> Any {
     })
 }
 
+/// Apps believe these headers because Cloudflare writes them. They go before a route can match on one.
+fn without_cloudflares_headers() -> core::TypedExtensionConfig {
+    let remove = |pattern| {
+        let key_matcher = Some(StringMatcher { match_pattern: Some(pattern), ..Default::default() });
+        let action = header_mutation::Action::RemoveOnMatch(header_mutation::RemoveOnMatch { key_matcher });
+        mutation::HeaderMutation { action: Some(action) }
+    };
+    let mutations = [MatchPattern::Prefix("cf-".into()), MatchPattern::Exact("true-client-ip".into())].map(remove);
+    let typed_config = Some(pack_any(HeaderMutation { mutations: mutations.into() }));
+    core::TypedExtensionConfig { name: "not_from_cloudflare".into(), typed_config }
+}
+
 fn http(table: String, origin: &Origin, logs_requests: bool) -> Any {
     let filter = |name: &str, config: Any, disabled: bool| HttpFilter {
         name: name.into(),
@@ -133,6 +148,9 @@ fn http(table: String, origin: &Origin, logs_requests: bool) -> Any {
             filter(CORS_FILTER, pack_any(Cors {}), true),
             filter("router", pack_any(router), false),
         ],
+        early_header_mutation_extensions: Vec::from_iter(
+            (!origin.is_fed_by_cloudflared()).then(without_cloudflares_headers),
+        ),
         upgrade_configs: vec![manager::UpgradeConfig { upgrade_type: "websocket".into(), ..Default::default() }],
         access_log: logs_requests.then(|| request_log::build(origin)).into_iter().collect(),
         stream_idle_timeout: NEVER,

@@ -11,17 +11,6 @@ const VISITOR: &str = "%REQ(cf-connecting-ip)%";
 const PEER: &str = "%DOWNSTREAM_DIRECT_REMOTE_ADDRESS_WITHOUT_PORT%";
 const UNTRUSTED: [&str; 3] = ["forwarded", "x-forwarded-port", "x-envoy-external-address"];
 
-/// Apps believe these because Cloudflare writes them.
-const CLOUDFLARES: [&str; 7] = [
-    access::TOKEN_HEADER,
-    "cf-access-authenticated-user-email",
-    "cf-connecting-ipv6",
-    "cf-ipcountry",
-    "cf-ray",
-    "cf-visitor",
-    "true-client-ip",
-];
-
 const MISDIRECTED: u32 = 421;
 
 pub fn configuration(
@@ -63,13 +52,7 @@ pub fn configuration(
         name: name.into(),
         virtual_hosts: served.chain(others).collect(),
         ignore_port_in_host_matching: true,
-        request_headers_to_remove: forwarded
-            .iter()
-            .map(|(name, _)| *name)
-            .chain(UNTRUSTED)
-            .chain(CLOUDFLARES.into_iter().filter(|_| address == PEER))
-            .map(String::from)
-            .collect(),
+        request_headers_to_remove: forwarded.iter().map(|(name, _)| *name).chain(UNTRUSTED).map(String::from).collect(),
         request_headers_to_add: forwarded
             .into_iter()
             .map(|(name, format)| action::header(name, format.into(), HeaderAppendAction::OverwriteIfExistsOrAdd))

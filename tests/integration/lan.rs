@@ -42,6 +42,9 @@ fn the_lan_is_served_with_cloudflare_away_and_is_not_believed() {
         "x-forwarded-proto",
         "cf-access-authenticated-user-email",
         "cf-ipcountry",
+        "cf-ipcity",
+        "cf-cert-verified",
+        "true-client-ip",
     ];
     let seen = on_lan(&lab, "app.example.com", &claimed.map(|name| (name, "203.0.113.9"))).json()["headers"].clone();
     assert!(!seen.to_string().contains("203.0.113.9"), "{seen}");
