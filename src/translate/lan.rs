@@ -127,6 +127,19 @@ fn fill(mut listener: Listener, sites: &[&LanSite]) -> Listener {
     listener
 }
 
+/// The cause and the cure, if only a tunnel could lead to the claim.
+fn no_way_from_lan(pass: &Pass, tunnel: &Key, claim: &Claim, is_stream: bool) -> Option<&'static str> {
+    let is_its_gateway = |key: &Key| claim.objects().any(|(it, _)| it.kind == Kind::Gateway && it.key == *key);
+    let mut exposures = pass.exposures.get(tunnel).into_iter().flatten();
+    if claim.placeholder || exposures.any(|it| it.needs_proxies && is_its_gateway(&it.gateway)) {
+        None
+    } else if is_stream {
+        Some("the node's LAN ports carry no TCP or TLS stream; use a Gateway whose class has `lan: true`")
+    } else {
+        pass.settings.lan.is_none().then_some("the LAN path is off; set --lan (chart: lan.enabled)")
+    }
+}
+
 /// Takes what is LAN-only off the tunnels. It still holds its hostname there.
 pub(super) fn withhold(pass: &mut Pass) {
     let mut sites = std::mem::take(&mut pass.sites);
@@ -138,10 +151,10 @@ pub(super) fn withhold(pass: &mut Pass) {
                 .min_by_key(|it| *it == "only")
             {
                 None => continue,
-                Some("only") if pass.settings.lan.is_some() || !claim.parents.is_empty() => Publish::No,
                 Some("only") => {
-                    let message = "it is LAN-only, and the LAN path is off; set --lan (chart: lan.enabled)";
-                    pass.fault(&claim.source, Fault::new("NoLanPath", message));
+                    if let Some(why) = no_way_from_lan(pass, &site.tunnel, claim, site.stream.is_some()) {
+                        pass.fault(&claim.source, Fault::new("NoLanPath", format!("it is LAN-only, and {why}")));
+                    }
                     Publish::No
                 }
                 Some(_) => {
