@@ -2109,6 +2109,25 @@ spec:
                 description: The id in the marks on this install's objects at Cloudflare.
                 nullable: true
                 type: string
+              rejected:
+                description: The first objects that Envoy has refused, which only a running Envoy can tell.
+                items:
+                  properties:
+                    kind:
+                      type: string
+                    message:
+                      type: string
+                    name:
+                      type: string
+                    namespace:
+                      type: string
+                  required:
+                  - kind
+                  - message
+                  - name
+                  - namespace
+                  type: object
+                type: array
               settings:
                 description: >-
                   The settings that bear on routing, as JSON, so that `edgepod status` sees what

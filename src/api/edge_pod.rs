@@ -1,12 +1,13 @@
 //! EdgePod.
 
 use super::condition::Condition;
-use crate::model::Key;
+use crate::model::{Key, Source};
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub const DELETIONS_HELD: &str = "DeletionsHeld";
+pub const CONTROL_READY: &str = "ControlReady";
 pub const LAN_READY: &str = "LanReady";
 
 /// edgepod makes this object and reports on it.
@@ -44,8 +45,35 @@ pub struct EdgePodStatus {
     pub handoff: Option<Handoff>,
     /// The settings that bear on routing, as JSON, so that `edgepod status` sees what the controller sees.
     pub settings: Option<String>,
+    /// The first objects that Envoy has refused, which only a running Envoy can tell.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub rejected: Vec<Rejection>,
     #[serde(default)]
     pub conditions: Vec<Condition>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Rejection {
+    pub kind: String,
+    pub namespace: String,
+    pub name: String,
+    pub message: String,
+}
+
+impl Rejection {
+    pub fn new(Source { kind, key }: &Source, message: &str) -> Self {
+        Self {
+            kind: kind.name().into(),
+            namespace: key.namespace.to_string(),
+            name: key.name.to_string(),
+            message: message[..message.floor_char_boundary(1024)].into(),
+        }
+    }
+
+    /// `None` for a kind of a later release.
+    pub fn source(&self) -> Option<Source> {
+        Some(Key::new(&self.namespace, &self.name).of(serde_json::from_value(self.kind.as_str().into()).ok()?))
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

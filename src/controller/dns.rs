@@ -3,7 +3,7 @@
 use super::{Context, View, WRITE_RETRY, journal::StatusJournal, token::Grant};
 use crate::api::condition::{self, Condition, READY, succeed};
 use crate::api::dns_record::{DnsRecord, DnsRecordStatus};
-use crate::api::edge_pod::{DELETIONS_HELD, EdgePod, EdgePodStatus, LAN_READY};
+use crate::api::edge_pod::{CONTROL_READY, DELETIONS_HELD, EdgePod, EdgePodStatus, LAN_READY, Rejection};
 use crate::api::names::{APPROVE_DELETIONS, DNS_RECORD_FINALIZER, SERVED_BY, UNINSTALLED};
 use crate::backoff::Backoff;
 use crate::cloudflare::dns::{Inputs, Outcome, Report, Syncer};
@@ -22,6 +22,7 @@ const LONGEST_SPACING: Duration = Duration::from_secs(10);
 /// A new hostname waits this long, so that an Access policy that was applied with it is seen before it resolves.
 const POLICY_TIME: Duration = Duration::from_secs(1);
 const RECENT: Duration = Duration::from_secs(20);
+const MAX_REJECTIONS: usize = 20;
 
 struct ZoneJournal<'a> {
     kube: &'a kube::Client,
@@ -122,7 +123,7 @@ pub(super) async fn run(mut context: Context<'_>) {
             .iter()
             .filter_map(|(key, outcome)| record_write(key, view.snapshot.dns_records.get(key)?, outcome));
         let writes: Vec<_> =
-            records.chain(install_write(settings, install, &view, &grant, syncer.tracked(), &report)).collect();
+            records.chain(install_write(&context, install, &view, &grant, syncer.tracked(), &report)).collect();
         let failures = write::perform_all(context.kube, &writes).await;
         let failed = !failures.is_empty();
         let is_done = |write: &&Write| failures.iter().all(|(failure, _)| failure.target != write.target);
@@ -186,7 +187,7 @@ fn record_write(key: &Key, object: &DnsRecord, outcome: &Outcome) -> Option<Writ
 }
 
 fn install_write(
-    settings: &super::Settings,
+    Context { settings, hub, .. }: &Context<'_>,
     install: &EdgePod,
     view: &View,
     grant: &Grant,
@@ -200,12 +201,15 @@ fn install_write(
     let mut faults = view.translation.faults.iter();
     let lan = faults.find(|(source, fault)| source.kind == Kind::EdgePod && fault.reason == "ListenerFailed");
     conditions.extend(settings.translation.lan.as_ref().map(|_| Condition::unless(LAN_READY, lan.map(|(_, it)| it))));
+    conditions.extend(hub.fault.borrow().as_ref().map(|fault| Condition::unless(CONTROL_READY, Some(fault))));
+    let rejected = view.snapshot.verdicts.rejected.iter().take(MAX_REJECTIONS);
     let new = EdgePodStatus {
         observed_generation: metadata.generation,
         owner_id: Some(view.owner.id.clone()),
         zones: zones.iter().cloned().collect(),
         handoff: old.handoff.clone(),
         settings: serde_json::to_string(&settings.translation).ok(),
+        rejected: rejected.map(|(source, message)| Rejection::new(source, message)).collect(),
         conditions: succeed(&old.conditions, conditions, metadata.generation),
     };
     Write::status(&metadata.key().of(Kind::EdgePod), metadata, &old, &new)

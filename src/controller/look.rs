@@ -31,6 +31,10 @@ impl View {
         }
         snapshot.readings = reader.subscribe().borrow().clone();
         snapshot.verdicts.rejected = first.model.refused_patterns();
+        snapshot
+            .verdicts
+            .rejected
+            .extend(status.rejected.into_iter().filter_map(|it| Some((it.source()?, it.message))));
         Ok((Self::new(snapshot, &settings, owner), settings))
     }
 }

@@ -278,8 +278,10 @@ impl Controller<'_> {
             let (mut readings, mut refusals) = (extras.reader.subscribe(), extras.refused_services.subscribe());
             let (mut remote_verdicts, mut connectors) =
                 (self.hub.verdicts.subscribe(), self.plane.connectors.subscribe());
+            let mut control_faults = self.hub.fault.subscribe();
             loop {
                 tokio::select! {
+                    _ = control_faults.changed() => cache.touch(),
                     _ = verdicts.changed() => cache.touch(),
                     _ = remote_verdicts.changed() => cache.touch(),
                     _ = connectors.changed() => cache.touch(),

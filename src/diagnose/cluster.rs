@@ -1,6 +1,7 @@
 //! Whether the cluster lets edgepod run, and whether it does.
 
 use super::hops::PORT_FAULTS;
+use crate::api::gateway;
 use crate::api::names::{GROUP, INSTALL, SERVICE_ACCOUNT};
 use crate::cluster::{describe, has_code, write::Handle};
 use crate::model::{Fault, Key, Secret};
@@ -10,30 +11,30 @@ use kube::{Api, Client, api::ListParams};
 use serde_json::{Value, json};
 use std::time::Duration;
 
-/// A verb, a group, and resources: what the controller cannot do without, in every namespace.
-const RIGHTS: [(&str, &str, &str); 11] = [
-    ("watch", "", "namespaces services"),
-    ("watch", "discovery.k8s.io", "endpointslices"),
-    ("watch", "networking.k8s.io", "ingresses ingressclasses"),
-    (
-        "watch",
-        "gateway.networking.k8s.io",
-        "gatewayclasses gateways listenersets httproutes grpcroutes tlsroutes tcproutes udproutes backendtlspolicies referencegrants",
-    ),
-    ("watch", "apps", "deployments daemonsets"),
-    ("watch", "rbac.authorization.k8s.io", "rolebindings"),
-    (
-        "watch",
-        GROUP,
-        "cloudflaretunnels cloudflareds dnsrecords edgepods cloudflaregatewayconfigs tunnelbindings cloudflareloadbalancers cloudflareaccesspolicies",
-    ),
-    ("create", GROUP, "cloudflaretunnels dnsrecords"),
-    ("patch", GROUP, "cloudflaretunnels/status dnsrecords/status edgepods/status"),
-    ("patch", "networking.k8s.io", "ingresses/status"),
+const GATEWAY_KINDS: &str =
+    "gatewayclasses gateways listenersets httproutes grpcroutes tlsroutes tcproutes udproutes backendtlspolicies";
+/// Those of our kinds that edgepod also makes.
+const MADE_KINDS: &str =
+    "cloudflaretunnels cloudflareds dnsrecords edgepods cloudflareloadbalancers cloudflareaccesspolicies";
+const READ_KINDS: &str = "cloudflaregatewayconfigs tunnelbindings";
+/// Verbs, a group, and resources: what the controller cannot do without, in every namespace. A verb may name a
+/// subresource.
+const RIGHTS: [(&str, &str, &str); 12] = [
+    ("list watch", "", "namespaces"),
+    ("list watch patch/status", "", "services"),
+    ("list watch", "discovery.k8s.io", "endpointslices"),
+    ("list watch", "networking.k8s.io", "ingressclasses"),
+    ("list watch patch/status", "networking.k8s.io", "ingresses"),
+    ("list watch patch/status", gateway::GROUP, GATEWAY_KINDS),
+    ("list watch", gateway::GROUP, "referencegrants"),
+    ("list watch", "apps", "deployments daemonsets"),
+    ("list watch", "rbac.authorization.k8s.io", "rolebindings"),
+    ("list watch create patch delete patch/status", GROUP, MADE_KINDS),
+    ("list watch patch/status", GROUP, READ_KINDS),
     ("create", "", "events"),
 ];
-const RIGHTS_AT_HOME: [(&str, &str, &str); 3] =
-    [("watch", "", "secrets"), ("create", "", "secrets"), ("update", "coordination.k8s.io", "leases")];
+const RIGHTS_AT_HOME: [(&str, &str, &str); 2] =
+    [("list watch create", "", "secrets"), ("get create update", "coordination.k8s.io", "leases")];
 /// Longer than a leader takes between two renewals.
 const RENEWAL: Duration = Duration::from_secs(4);
 
@@ -70,11 +71,11 @@ pub async fn rights(kube: &Client, namespace: &str) -> Result<bool, Fault> {
         if caller["userInfo"]["username"] == account { "SelfSubjectAccessReview" } else { "SubjectAccessReview" };
     let groups =
         ["system:authenticated".into(), "system:serviceaccounts".into(), format!("system:serviceaccounts:{namespace}")];
-    for (scope, (verb, group, resources)) in
+    for (scope, (verbs, group, resources)) in
         RIGHTS.map(|it| ("", it)).into_iter().chain(RIGHTS_AT_HOME.map(|it| (namespace, it)))
     {
-        for written in resources.split(' ') {
-            let (resource, subresource) = written.split_once('/').unwrap_or((written, ""));
+        for (resource, written) in resources.split(' ').flat_map(|it| verbs.split(' ').map(move |verb| (it, verb))) {
+            let (verb, subresource) = written.split_once('/').unwrap_or((written, ""));
             let asked = json!({"namespace": scope, "verb": verb, "group": group, "resource": resource, "subresource": subresource});
             match review(
                 "authorization.k8s.io/v1",
@@ -87,7 +88,10 @@ pub async fn rights(kube: &Client, namespace: &str) -> Result<bool, Fault> {
                 Ok(_) => {
                     return Err(Fault::new(
                         "MissingRight",
-                        format!("{account} may not {verb} {written}; apply the chart's roles and bindings again"),
+                        format!(
+                            "{account} may not {verb} {resource}{}; apply the chart's roles and bindings again",
+                            &written[verb.len()..]
+                        ),
                     ));
                 }
                 Err(error) if has_code(&error, 403) => return Ok(false),

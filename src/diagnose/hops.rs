@@ -203,7 +203,7 @@ impl Finder<'_> {
                 Some(is_guarded) => Hop::unless((!is_guarded).then(|| self.closed(host, &objects)), "ok"),
             },
             connections: self.connections(tunnel),
-            listener: self.listener(tunnel),
+            listener: self.listener(host, tunnel),
             ..row
         }
     }
@@ -251,13 +251,16 @@ impl Finder<'_> {
         Hop::unless((count == 0).then(cause), count)
     }
 
-    fn listener(&self, tunnel: &Key) -> Hop {
+    fn listener(&self, host: &Host, tunnel: &Key) -> Hop {
         let status = self.view.snapshot.tunnels.get(tunnel).and_then(|it| it.status.as_ref());
         let failed =
             status.and_then(|it| unready(&it.conditions)).filter(|it| PORT_FAULTS.contains(&it.reason.as_str()));
+        let of_stream = self.view.translation.taken_ports.get(&(tunnel.clone(), host.clone())).cloned();
         let is_missing = !self.view.whole.listeners.contains_key(&tunnel.to_string());
         Hop::unless(
-            failed.or(is_missing.then(|| Fault::new(PENDING, format!("tunnel {tunnel} has no port yet")))),
+            failed
+                .or(of_stream)
+                .or(is_missing.then(|| Fault::new(PENDING, format!("tunnel {tunnel} has no port yet")))),
             "ok",
         )
     }

@@ -2,7 +2,7 @@
 
 use super::wire::{self, ModelReply, ModelRequest, Report, ReportReply};
 use super::{CANARY, proxy_name, reach};
-use crate::model::{Key, Kind, Model, Source, Verdicts, digest, fingerprint, upstream::ServicePort};
+use crate::model::{Fault, Key, Kind, Model, Source, Verdicts, digest, fingerprint, upstream::ServicePort};
 use crate::telemetry::{health, logs::OnChange};
 use bytes::Bytes;
 use http::{Request, Response, StatusCode, header};
@@ -80,6 +80,8 @@ pub struct Hub {
     offer: watch::Sender<Arc<Offer>>,
     /// What the proxies' Envoys have refused.
     pub verdicts: watch::Sender<Verdicts>,
+    /// Why the control port is not open, though it is wanted.
+    pub fault: watch::Sender<Option<Fault>>,
     state: Arc<Mutex<State>>,
 }
 
@@ -144,6 +146,9 @@ impl Hub {
     pub async fn serve(&self, address: SocketAddr) {
         let (mut offers, mut log) = (self.offer.subscribe(), OnChange::default());
         loop {
+            if offers.borrow().identity.is_none() {
+                crate::channel::update(&self.fault, None);
+            }
             let Ok(identity) =
                 offers.wait_for(|offer| offer.identity.is_some()).await.map(|offer| offer.identity.clone())
             else {
@@ -152,7 +157,9 @@ impl Hub {
             tokio::select! {
                 _ = offers.wait_for(|offer| offer.identity != identity) => {}
                 Err(error) = self.accept(address, identity.clone().unwrap_or_default()) => {
-                    log.warn(format!("cannot serve proxies on {address}: {error}; free the port, or change --control-address (chart: ports.control)"));
+                    let message = format!("cannot serve proxies on {address}: {error}; free the port, or change --control-address (chart: ports.control)");
+                    log.warn(&message);
+                    crate::channel::update(&self.fault, Some(Fault::new("ListenerFailed", message)));
                 }
             }
             sleep(Duration::from_millis(200)).await;
@@ -171,6 +178,7 @@ impl Hub {
             health::listen_shared(address)?,
             Arc::new(Semaphore::new(MAX_CONNECTIONS)),
         );
+        crate::channel::update(&self.fault, None);
         // Held here, so that they close when this ends and their clients find the next pod on this port.
         let mut connections = JoinSet::new();
         loop {

@@ -99,6 +99,8 @@ pub struct Translation {
     pub access: BTreeMap<Key, access::AccessPlan>,
     /// Each object's part in each public hostname.
     pub published: Vec<Published>,
+    /// The streams, by tunnel and hostname, whose port Envoy could not open.
+    pub taken_ports: BTreeMap<(Key, crate::model::hostname::Host), Fault>,
     /// One for each DnsRecord that exists.
     pub records: Vec<Want>,
     /// One for each DnsRecord that is about to.

@@ -12,7 +12,7 @@ pub(super) fn collect(pass: &mut Pass) {
     }
     for (source, message) in &snapshot.verdicts.rejected {
         let fault = match source.kind {
-            Kind::CloudflareTunnel => Fault::new("ListenerFailed", listener_failed(message)),
+            Kind::CloudflareTunnel => listener_failed(message),
             Kind::EdgePod => Fault::new(
                 "ListenerFailed",
                 format!(
@@ -70,8 +70,7 @@ pub fn unready(conditions: &[Condition]) -> Option<Fault> {
     Some(Fault::new(&ready.reason, &ready.message))
 }
 
-fn listener_failed(message: &str) -> String {
-    format!(
-        "Envoy cannot listen for this tunnel: {message}; free the port, or move --origin-ports (chart: ports.origins)"
-    )
+pub(super) fn listener_failed(complaint: &str) -> Fault {
+    let cure = "free the port, or move --origin-ports (chart: ports.origins)";
+    Fault::new("ListenerFailed", format!("Envoy cannot listen for this tunnel: {complaint}; {cure}"))
 }

@@ -13,7 +13,7 @@ fn verdict(output: std::process::Output) -> (String, String) {
 
 /// Waits until `doctor`, run as from a laptop, gives this reason. Its message must have these parts.
 #[track_caller]
-fn finds(lab: &Lab, host: Option<&str>, reason: &str, parts: &[&str]) {
+pub fn finds(lab: &Lab, host: Option<&str>, reason: &str, parts: &[&str]) {
     let arguments: Vec<_> = ["doctor", "-o", "json"].into_iter().chain(host).collect();
     let (mut message, started) = (String::new(), Instant::now());
     let look = || {
@@ -49,6 +49,12 @@ fn faults_of_the_cluster_are_named() {
     lab.cluster.patch("Namespace", NAMESPACE, enforce("baseline"));
     finds(&lab, None, "PodSecurity", &["kubectl label"]);
     lab.cluster.patch("Namespace", NAMESPACE, enforce("privileged"));
+    let mut rules = items(&lab.cluster.field("ClusterRole", "edgepod", "/rules")).to_vec();
+    let whole = json!({"rules": rules});
+    rules.retain(|rule| rule["resources"] != json!(["services/status"]));
+    lab.cluster.patch("ClusterRole", "edgepod", json!({"rules": rules}));
+    finds(&lab, None, "MissingRight", &["patch services/status"]);
+    lab.cluster.patch("ClusterRole", "edgepod", whole);
     lab.cluster.delete("RoleBinding", "edgepod-system/edgepod-own-namespace");
     finds(&lab, None, "MissingRight", &["create secrets"]);
     assert_eq!(in_pod(&lab).0, "MissingRight");
@@ -69,6 +75,12 @@ fn faults_of_the_cluster_are_named() {
     lab.expect(HOST, "app");
     lab.cluster.expect("CloudflareTunnel", DEFAULT_TUNNEL, "Ready", "True/Ready");
     finds(&lab, None, "ListenerFailed", &["lan.httpPort"]);
+    lab.stop();
+    let squatter = TcpListener::bind("0.0.0.0:17601").unwrap();
+    lab.set("EDGEPOD_LAN", false).set("EDGEPOD_HANDOFF", "Auto").start();
+    finds(&lab, None, "ListenerFailed", &["ports.control"]);
+    drop(squatter);
+    finds(&lab, None, "", &[]);
     lab.cluster.stop_api_server();
     finds(&lab, None, "ApiServerUnreachable", &[]);
 }
@@ -86,7 +98,12 @@ fn faults_at_cloudflare_are_named() {
     }
     without(&lab, Some(Permission::Access));
     finds(&lab, None, "", &[]);
+    let policy = "{targetRefs: [{kind: Ingress, name: app}], allow: {emails: [me@example.com]}}";
+    lab.cluster.apply(&object("CloudflareAccessPolicy", "staff", policy));
+    finds(&lab, None, "PermissionDenied", &["Access"]);
     without(&lab, None);
+    lab.cluster.delete("CloudflareAccessPolicy", "staff");
+    lab.cluster.expect_gone("CloudflareAccessPolicy", "staff");
     lab.cloudflare().zone("example.com").status = "pending";
     finds(&lab, None, "ZoneNotActive", &["name servers"]);
     lab.cloudflare().zone("example.com").status = "active";

@@ -93,9 +93,11 @@ fn a_tenants_new_stream_costs_its_http_nothing_and_a_taken_port_gets_no_rule() {
     lab.annotate("Gateway", "web", "tcp.tunnel.cloudflare.unmango.dev/db", "db.example.com");
     assert_contains(&lab.cluster.expect("Gateway", "web", "Programmed", "False/NoResources"), &["17612"]);
     lab.expect("db.example.com", "503");
+    crate::doctor::finds(&lab, Some("db.example.com"), "ListenerFailed", &["17612", "ports.origins"]);
     drop(stranger);
     let (_client, db) = lab.access_tcp("db.example.com");
     settles(|| ask(&mut dial(db)), "db");
+    crate::doctor::finds(&lab, Some("db.example.com"), "", &[]);
     load.assert_lossless(&lab);
     assert_eq!(lab.process().children("cloudflared"), connectors);
 }

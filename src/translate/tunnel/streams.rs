@@ -2,7 +2,7 @@
 
 use super::ports::Assigned;
 use crate::model::{Fault, Key, Listener, Origin, hostname::Host, route::Guard};
-use crate::translate::{Pass, sites::Gate, sites::Served};
+use crate::translate::{Pass, report::listener_failed, sites::Gate, sites::Served};
 use serde_json::{Value, json};
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -39,7 +39,9 @@ pub fn translate(pass: &mut Pass, tunnel: &Key, served: &mut Served, ports: &Ass
         let is_ours = |port: &u16| !complaint.is_some_and(|complaint| complaint.contains(&format!("127.0.0.1:{port}")));
         let service =
             port.filter(is_ours).map_or_else(|| CLOSED.into(), |port| format!("{}://127.0.0.1:{port}", stream.scheme));
+        let taken = complaint.filter(|_| port.is_some_and(|port| !is_ours(&port))).map(|it| listener_failed(it));
         for host in hosts {
+            pass.out.taken_ports.extend(taken.clone().map(|fault| ((tunnel.clone(), host.clone()), fault)));
             let gates = served.claims.iter().filter(|claim| claim.host == host).map(|claim| &claim.gate);
             // The strictest of those that share the host.
             let gate = gates.max_by_key(|gate| (matches!(gate, Gate::Closed | Gate::NotHere), **gate != Gate::Open));
