@@ -112,7 +112,9 @@ impl Outcome {
             _ => None,
         });
         let balancers = translation.balancers.iter().filter_map(|(key, plan)| match &plan.intent {
-            BalancerIntent::Hold(fault) => Some((key.of(Kind::CloudflareLoadBalancer), fault)),
+            BalancerIntent::Hold(fault) | BalancerIntent::Leave { refusal: Some(fault), .. } => {
+                Some((key.of(Kind::CloudflareLoadBalancer), fault))
+            }
             _ => None,
         });
         let records = records.chain(balancers);
