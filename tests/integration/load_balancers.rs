@@ -205,3 +205,34 @@ fn a_load_balancer_cannot_take_a_hostname_from_another_namespace() {
     lab.expect("other.example.com", "theirs");
     assert_eq!((lab.get(HOST).outcome().as_str(), counts(&lab)), ("app", [0; 3]));
 }
+
+#[test]
+fn a_persons_load_balancer_keeps_its_places_and_cannot_lose_its_last_pool() {
+    let lab = running_with_quick_resync();
+    let _app = lab.backend("app");
+    lab.publish("app", HOST, "app");
+    let settings = "steering: {countries: {DE: [lab]}}, sessionAffinity: IPCookie";
+    lab.cluster.apply(&balancer(settings));
+    lab.cluster.expect(KIND, "app", "Ready", "True/Ready");
+    let made = lab.cloudflare().balancing.balancers[0].clone();
+    assert_eq!(
+        (&made["country_pools"], text(&made["session_affinity"]), text(&made["steering_policy"])),
+        (&json!({"DE": made["default_pools"]}), "ip_cookie", "geo")
+    );
+
+    // Without its mark it is a person's.
+    let path = format!("/zones/{}/load_balancers/{}", lab.zone_id("example.com"), text(&made["id"]));
+    lab.cloudflare().as_person("PATCH", &path, json!({"description": "mine"})).unwrap();
+    lab.await_resyncs();
+    lab.cluster.expect(KIND, "app", "SettingsApplied", "True/SettingsApplied");
+    lab.cluster.apply(&balancer(&settings.replace("DE", "FR")));
+    assert_contains(&lab.cluster.expect(KIND, "app", "SettingsApplied", "False/SettingsDiffer"), &["person"]);
+    assert_eq!(lab.cloudflare().balancing.balancers[0]["country_pools"], made["country_pools"]);
+
+    lab.cluster.delete(KIND, "app");
+    lab.cluster.expect_event(KIND, "app", "LastPool");
+    assert_eq!(counts(&lab), [1, 1, 1]);
+    lab.cloudflare().as_person("DELETE", &path, Value::Null).unwrap();
+    lab.cluster.expect_gone(KIND, "app");
+    assert_eq!((counts(&lab), lab.get(HOST).outcome()), ([0; 3], "app".into()));
+}

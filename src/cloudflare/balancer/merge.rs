@@ -127,10 +127,10 @@ impl Balancer {
         if !follows {
             return decider.mark.as_ref().map(|mark| format!("cluster {}, whose pool is the oldest", mark.owner));
         }
+        let is_mine = |order: &Vec<String>| rank(order, &own.id).is_some_and(|rank| rank != usize::MAX);
         // In a person's load balancer the places are theirs: one entry could turn its default steering into geo.
         let places = [(&mut self.region_pools, &steering.regions), (&mut self.country_pools, &steering.countries)];
         for (lists, wanted) in places.into_iter().filter(|_| is_edgepods) {
-            let is_mine = |order: &Vec<String>| rank(order, &own.id).is_some_and(|rank| rank != usize::MAX);
             strip(lists, &own.id, |code| !wanted.get(code).is_some_and(is_mine));
             for (code, order) in wanted.iter().filter(|(_, order)| is_mine(order)) {
                 place(lists.entry(code.clone()).or_default(), &own.id, |id| rank(order, id));
@@ -145,7 +145,13 @@ impl Balancer {
             "" => "geo",
             policy => policy,
         };
+        let misses_a_place = |(lists, wanted): (&Lists, &Lists)| {
+            let mut mine = wanted.iter().filter(|(_, order)| is_mine(order));
+            mine.any(|(code, _)| !lists.get(code).is_some_and(|list| list.contains(&own.id)))
+        };
+        let places = [(&self.region_pools, &steering.regions), (&self.country_pools, &steering.countries)];
         let differs = theirs != policy(member)
+            || places.into_iter().any(misses_a_place)
             || !(self.session_affinity == affinity(member)
                 || (self.session_affinity.is_empty() && member.affinity == Affinity::None));
         (!is_edgepods && differs).then(|| "the person who made the load balancer".into())
