@@ -8,9 +8,26 @@ pub const MAX_PROGRAM: u64 = 20_000;
 /// RE2's limit on a counted repetition, and on the product of nested ones.
 const MAX_REPEAT: u32 = 1000;
 const UNICODE_CLASS: u64 = 3000;
-/// Scripts are left to Envoy. Other properties are not known to RE2.
-const CATEGORIES: &str =
+/// RE2 knows these and [`SCRIPTS`], in this spelling, and no other property.
+pub const CATEGORIES: &str =
     "Any C Cc Cf Co Cs L Ll Lm Lo Lt Lu M Mc Me Mn N Nd Nl No P Pc Pd Pe Pf Pi Po Ps S Sc Sk Sm So Z Zl Zp Zs";
+/// Those of Unicode 15.
+pub const SCRIPTS: &str = "\
+    Adlam Ahom Anatolian_Hieroglyphs Arabic Armenian Avestan Balinese Bamum Bassa_Vah Batak Bengali Bhaiksuki \
+    Bopomofo Brahmi Braille Buginese Buhid Canadian_Aboriginal Carian Caucasian_Albanian Chakma Cham Cherokee \
+    Chorasmian Common Coptic Cuneiform Cypriot Cypro_Minoan Cyrillic Deseret Devanagari Dives_Akuru Dogra Duployan \
+    Egyptian_Hieroglyphs Elbasan Elymaic Ethiopic Georgian Glagolitic Gothic Grantha Greek Gujarati Gunjala_Gondi \
+    Gurmukhi Han Hangul Hanifi_Rohingya Hanunoo Hatran Hebrew Hiragana Imperial_Aramaic Inherited \
+    Inscriptional_Pahlavi Inscriptional_Parthian Javanese Kaithi Kannada Katakana Kawi Kayah_Li Kharoshthi \
+    Khitan_Small_Script Khmer Khojki Khudawadi Lao Latin Lepcha Limbu Linear_A Linear_B Lisu Lycian Lydian \
+    Mahajani Makasar Malayalam Mandaic Manichaean Marchen Masaram_Gondi Medefaidrin Meetei_Mayek Mende_Kikakui \
+    Meroitic_Cursive Meroitic_Hieroglyphs Miao Modi Mongolian Mro Multani Myanmar Nabataean Nag_Mundari \
+    Nandinagari New_Tai_Lue Newa Nko Nushu Nyiakeng_Puachue_Hmong Ogham Ol_Chiki Old_Hungarian Old_Italic \
+    Old_North_Arabian Old_Permic Old_Persian Old_Sogdian Old_South_Arabian Old_Turkic Old_Uyghur Oriya Osage \
+    Osmanya Pahawh_Hmong Palmyrene Pau_Cin_Hau Phags_Pa Phoenician Psalter_Pahlavi Rejang Runic Samaritan \
+    Saurashtra Sharada Shavian Siddham SignWriting Sinhala Sogdian Sora_Sompeng Soyombo Sundanese Syloti_Nagri \
+    Syriac Tagalog Tagbanwa Tai_Le Tai_Tham Tai_Viet Takri Tamil Tangsa Tangut Telugu Thaana Thai Tibetan Tifinagh \
+    Tirhuta Toto Ugaritic Vai Vithkuqi Wancho Warang_Citi Yezidi Yi Zanabazar_Square";
 
 /// Returns its size in instructions.
 pub fn check(pattern: &str) -> Result<u64, String> {
@@ -147,11 +164,7 @@ fn unicode(class: &ast::ClassUnicode) -> Result<u64, String> {
         ast::ClassUnicodeKind::Named(name) => name.clone(),
         ast::ClassUnicodeKind::NamedValue { .. } => String::new(),
     };
-    let is_script = || {
-        let is_spelt_out = name.starts_with(char::is_uppercase) && name.contains(char::is_lowercase);
-        is_spelt_out && regex_syntax::parse(&format!("\\p{{Script={name}}}")).is_ok()
-    };
-    let known = CATEGORIES.split(' ').any(|category| category == name) || is_script();
+    let known = CATEGORIES.split(' ').chain(SCRIPTS.split(' ')).any(|known| known == name);
     if known { Ok(UNICODE_CLASS) } else { Err("name a Unicode category such as Lu, or a script such as Greek".into()) }
 }
 
@@ -174,6 +187,7 @@ mod tests {
         let taken = [r"/\Q(a\E/{id}", r"[\w-.]+", r"[a&&b[]", r"[]a]", r"\p{^Greek}\pL", r"/[a-z]{1,255}/\d+", r"\012"];
         taken.into_iter().for_each(|pattern| assert_eq!(check(pattern).err(), None));
         let refused = ["", "(?!a)", r"(a)\1", "a**", "a{1001}", "(a{40}){40}", "(?x)a", r"\p{Emoji}", r"\pL{99}", "("];
-        refused.into_iter().for_each(|pattern| assert!(check(pattern).is_err(), "{pattern}"));
+        let aliases = [r"\p{Grek}", r"\p{GreeK}", r"\p{Old Italic}"];
+        refused.into_iter().chain(aliases).for_each(|pattern| assert!(check(pattern).is_err(), "{pattern}"));
     }
 }

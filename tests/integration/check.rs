@@ -130,3 +130,51 @@ fn envoy_takes_what_is_printed_for_backends_that_share_clusters() {
     edgepod_lab::envoy::validate(&envoy);
     assert_contains(&envoy.to_string(), &[r#""envoy.lb":{"backend":"default/b7:80"}"#]);
 }
+
+#[test]
+fn envoy_knows_every_unicode_class_that_is_let_through() {
+    use edgepod::model::pattern::{CATEGORIES, SCRIPTS};
+    let routes = CATEGORIES.split(' ').chain(SCRIPTS.split(' ')).enumerate().map(|(number, name)| {
+        let rule = format!(r"{{matches: [{{path: {{type: RegularExpression, value: '/\p{{{name}}}'}}}}]}}");
+        route(&format!("r{number}"), "app.example.com", &rule)
+    });
+    let objects: Vec<_> =
+        routes.chain([gateway("web", "cloudflare", "{name: http, port: 80, protocol: HTTP}")]).collect();
+    let envoy = report(&["--envoy", "-f", "-"], objects.join("\n---\n").as_bytes())["envoy"].take();
+    assert_eq!(envoy.to_string().matches(r"/\\p{").count(), objects.len() - 1);
+    edgepod_lab::envoy::validate(&envoy);
+}
+
+#[test]
+fn a_namespace_has_only_so_many_streams_and_certificates() {
+    let shell = |number| {
+        let annotations = json!({"cloudflare.unmango.dev/hostname": format!("s{number}.example.com")});
+        let service =
+            json!({"kind": "Service", "metadata": metadata(&format!("s{number}")), "spec": {"ports": [{"port": 22}]}});
+        annotated(service, annotations)
+    };
+    let shells = |count| json!(Vec::from_iter((0..count).map(shell))).to_string();
+    assert!(check(&["-f", "-"], shells(64).as_bytes()).status.success());
+    assert_contains(&refusal(&shells(65)), &["1 refused", "TooManyStreams"]);
+
+    let policy = |number| {
+        let validation =
+            format!("{{hostname: a.b, caCertificateRefs: [{{group: '', kind: Secret, name: ca{number}}}]}}");
+        let targets = format!("[{{group: '', kind: Service, name: s{number}}}]");
+        [
+            object(
+                "BackendTLSPolicy",
+                &format!("p{number}"),
+                &format!("{{targetRefs: {targets}, validation: {validation}}}"),
+            ),
+            object("Service", &format!("s{number}"), "{ports: [{port: 80}]}"),
+            route(&format!("r{number}"), "app.example.com", &format!("{{{}}}", to(&format!("s{number}")))),
+        ]
+    };
+    let web = gateway("web", "cloudflare", "{name: http, port: 80, protocol: HTTP}");
+    let over = |count| {
+        let objects: Vec<_> = (0..count).flat_map(policy).chain([web.clone()]).collect();
+        refusal(&objects.join("\n---\n")).contains("500 certificates")
+    };
+    assert_eq!([over(500), over(501)], [false, true]);
+}

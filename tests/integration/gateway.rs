@@ -157,11 +157,18 @@ fn what_envoy_refuses_is_reported_and_its_last_good_version_stays() {
     lab.expect("app.example.com", "moved");
     load.assert_lossless(&lab);
 
-    // At a cold start Envoy gets everything at once, and the culprits must be picked out of it. Only Envoy knows that
-    // it has no such name for a script.
+    // At a cold start Envoy gets everything at once, and the culprits must be picked out of it. This Envoy takes
+    // smaller regular expressions than edgepod expects.
     lab.stop();
+    let stricter =
+        "{layered_runtime: {layers: [{name: strict, static_layer: {re2.max_program_size.error_level: 99}}]}}";
+    let script = format!("#!/bin/sh\nexec {} --config-yaml '{stricter}' \"$@\"\n", lab.env["EDGEPOD_ENVOY_PATH"]);
+    let envoy = lab.path("envoy");
+    std::fs::write(&envoy, script).unwrap();
+    std::fs::set_permissions(&envoy, std::os::unix::fs::PermissionsExt::from_mode(0o755)).unwrap();
+    lab.set("EDGEPOD_ENVOY_PATH", envoy.display());
     for number in 0..12 {
-        let pattern = if number % 5 == 2 { format!(r"/broken-{number}\p{{Grek}}") } else { "/.*".into() };
+        let pattern = if number % 5 == 2 { format!("/broken-{number}[a-z]{{200}}") } else { "/.*".into() };
         lab.cluster.apply(&route(
             &format!("route-{number}"),
             &format!("host-{number}.example.com"),
@@ -173,7 +180,7 @@ fn what_envoy_refuses_is_reported_and_its_last_good_version_stays() {
         if number % 5 == 2 {
             assert_contains(
                 &lab.cluster.expect("HTTPRoute", &format!("route-{number}"), "Accepted", "False/UnsupportedValue"),
-                &["Grek"],
+                &["program size"],
             );
         } else {
             lab.expect(&format!("host-{number}.example.com"), "other");

@@ -3,7 +3,7 @@
 use crate::support::*;
 use fastrand::Rng;
 
-const PATTERN_PIECES: &str = r"a / . * + ? | ( ) (?: (?i) (?x) (?= (?P<n> (?P<m> [ ] [^ a-z - ^ $ { } {2} {0,900} {3,2} {,2} , \ \d \w \b \B \A \z \Z \1 \0 \Q \E \pL \p{Greek} \p{Foo} \x41 \x{10FFFF} \u0041 \< \C \h && ~~ [:alpha:] [:foo:] é (a) (b|c) [a-f] [^/]";
+const PATTERN_PIECES: &str = r"a / . * + ? | ( ) (?: (?i) (?x) (?= (?P<n> (?P<m> [ ] [^ a-z - ^ $ { } {2} {0,900} {3,2} {,2} , \ \d \w \b \B \A \z \Z \1 \0 \Q \E \pL \p{Greek} \p{Grek} \p{Foo} \x41 \x{10FFFF} \u0041 \< \C \h && ~~ [:alpha:] [:foo:] é (a) (b|c) [a-f] [^/]";
 const TEXT_PIECES: [&str; 16] =
     ["a", "/", "%", "%20", "%REQ(a)%", "\\", "\\1", ".", "*", "$", "é", " ", "?", "#", "'", "\t"];
 const HEADERS: [&str; 8] = ["a", "Host", "x-forwarded-for", "content-length", "te", "x-envoy-retry-on", "A", "*"];
