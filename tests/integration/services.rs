@@ -124,6 +124,14 @@ fn only_services_of_our_class_are_claimed_unless_a_setting_says_so() {
     lab.set("EDGEPOD_CLAIM_CLASSLESS_SERVICES", true).set("EDGEPOD_SERVICE_DOMAIN", "example.com").start_ready();
     lab.expect("bare-default.example.com", "bare");
     settles(|| address(&lab, "bare"), json!([{"hostname": "bare-default.example.com"}]));
+    lab.annotate("Service", "mine", &ours("hostname"), "mine.example.org, www.example.org, bare-default.example.com");
+    lab.cluster.patch(
+        "Service",
+        "mine",
+        json!({"metadata": {"annotations": {"external-dns.alpha.kubernetes.io/hostname": null}}}),
+    );
+    lab.cluster.expect("Service", "mine", PUBLISHED, "False/HostnameConflict");
+    settles(|| address(&lab, "mine"), json!([{"hostname": "mine.example.org"}, {"hostname": "www.example.org"}]));
     lab.annotate("Service", "mine", &ours("hostname"), "https://mine.example.org");
     lab.cluster.expect("Service", "mine", PUBLISHED, "False/InvalidHostname");
     assert_eq!(lab.cloudflare().record_names(), ["bare-default.example.com", "mine.example.org", "www.example.org"]);

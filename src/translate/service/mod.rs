@@ -53,7 +53,9 @@ pub fn translate<'a>(pass: &mut Pass<'a>) -> Decisions<'a> {
 }
 
 pub fn write_statuses(pass: &mut Pass, decisions: &Decisions) {
-    decisions.services.iter().for_each(|service| status::write(pass, service));
+    let of_services = pass.out.published.iter().filter(|it| it.source.kind == Kind::Service);
+    let won = of_services.map(|it| (it.source.clone(), it.host.clone())).collect();
+    decisions.services.iter().for_each(|service| status::write(pass, service, &won));
     decisions.bindings.iter().for_each(|bound| binding::write_status(pass, bound));
 }
 

@@ -3,10 +3,14 @@
 use super::{Published, readiness};
 use crate::api::condition::{Condition, succeed};
 use crate::api::names::PUBLISHED;
-use crate::model::{Kind, hostname::Host};
+use crate::model::{Kind, Source, hostname::Host};
 use crate::translate::{Metadata, Pass, write::Write};
 use k8s_openapi::api::core::v1::Service;
 use serde_json::{Value, json};
+use std::collections::BTreeSet;
+
+/// The hostnames that each Service has, of those that it asked for.
+pub type Won = BTreeSet<(Source, Host)>;
 
 /// Present while we are the load balancer, so that our address can be taken away afterwards.
 const AS_LOAD_BALANCER: &str = "cloudflare.unmango.dev/LoadBalancer";
@@ -23,7 +27,7 @@ fn has(service: &Service, condition: &str) -> bool {
     service.status.iter().flat_map(|status| status.conditions.iter().flatten()).any(|it| it.type_ == condition)
 }
 
-pub fn write(pass: &mut Pass, service: &Published) {
+pub fn write(pass: &mut Pass, service: &Published, won: &Won) {
     let (metadata, status) = (&service.object.metadata, json!(service.object.status));
     let source = metadata.key().of(Kind::Service);
     let before: Vec<Condition> = serde_json::from_value(status["conditions"].clone()).unwrap_or_default();
@@ -37,7 +41,7 @@ pub fn write(pass: &mut Pass, service: &Published) {
 
     let old_addresses = status["loadBalancer"]["ingress"].as_array().cloned().unwrap_or_default();
     let addresses = match is_load_balancer(service.object) {
-        _ if service.is_claimed => addresses(pass, service),
+        _ if service.is_claimed => addresses(pass, service, &source, won),
         // Another load balancer may have given its own since, and those have an IP.
         true => old_addresses
             .iter()
@@ -55,10 +59,10 @@ pub fn write(pass: &mut Pass, service: &Published) {
 }
 
 /// What a visitor can dial, if the Service has a hostname of its own, and else what a CNAME should point at.
-fn addresses(pass: &Pass, service: &Published) -> Vec<Value> {
+fn addresses(pass: &Pass, service: &Published, source: &Source, won: &Won) -> Vec<Value> {
     let Some(tunnel) = service.tunnel.as_ref().and_then(|tunnel| pass.address_of(tunnel)) else { return Vec::new() };
     // Kubernetes takes no underscore in an address.
-    let is_served = |host: &&Host| service.hosts.contains(host) && !host.as_str().contains('_');
+    let is_served = |host: &&Host| won.contains(&(source.clone(), (*host).clone())) && !host.as_str().contains('_');
     let own: Vec<_> = service.own_hosts.iter().filter(is_served).map(|host| json!({"hostname": host})).collect();
     match &service.private_address {
         Some(ip) if service.hosts.is_empty() => vec![json!({"ip": ip})],
