@@ -125,3 +125,47 @@ fn the_single_file_install_and_every_example_work() {
     lab.cluster.expect("DnsRecord", "spf", "Ready", "True/Ready");
     eventually("the connector is asked for", || lab.cluster.get("Deployment", "office"));
 }
+
+#[test]
+fn the_gateway_class_follows_its_setting() {
+    let mut lab = lab();
+    lab.cluster.install_gateway_api();
+    let config = |lab: &Lab| lab.cluster.field("GatewayClass", "cloudflare", "/spec/parametersRef/name");
+    let deployment =
+        |values: &[&str]| render_chart(NAMESPACE, values).into_iter().find(|it| it["kind"] == "Deployment");
+    for (values, expected) in [
+        (&["gatewayClass.parametersRef.name=first"][..], json!("first")),
+        (&["gatewayClass.parametersRef.name=second"], json!("second")),
+        (&[], Value::Null),
+    ] {
+        let env = deployment(values).unwrap()["spec"]["template"]["spec"]["containers"][0]["env"].take();
+        lab.env.retain(|name, _| !name.starts_with("EDGEPOD_GATEWAY"));
+        for variable in items(&env).iter().filter(|it| text(&it["name"]).starts_with("EDGEPOD_GATEWAY")) {
+            lab.set(text(&variable["name"]).to_owned().leak(), text(&variable["value"]));
+        }
+        lab.start();
+        settles(|| config(&lab), expected);
+        lab.stop();
+    }
+}
+
+#[test]
+fn the_k3s_manifest_holds_the_chart_and_it_takes_the_example_values() {
+    use base64::{Engine, prelude::BASE64_STANDARD};
+    let lab = lab();
+    let manifest =
+        documents(&std::fs::read_to_string(repository().join("deploy/k3s-helmchart.yaml")).unwrap()).remove(0);
+    let (spec, chart) = (&manifest["spec"], lab.path("chart.tgz"));
+    std::fs::write(&chart, BASE64_STANDARD.decode(text(&spec["chartContent"])).unwrap()).unwrap();
+    let mut helm = Command::new(tool("helm"));
+    helm.args(["template", "edgepod", "--namespace", text(&spec["targetNamespace"])]).arg(chart);
+    helm.args(spec["set"].as_object().unwrap().iter().map(|(name, value)| format!("--set={name}={}", text(value))));
+    let objects = documents(&output(helm.arg("--values").arg(repository().join("deploy/values/remote-site.yaml"))));
+    // The Prometheus operator's kinds are not installed here.
+    let (theirs, ours): (Vec<_>, Vec<_>) =
+        objects.into_iter().partition(|it| it["apiVersion"] == "monitoring.coreos.com/v1");
+    assert_eq!(theirs.len(), 2);
+    ours.into_iter().for_each(|object| lab.put(object));
+    let pod = lab.cluster.field("Deployment", "edgepod-system/edgepod", "/spec/template");
+    assert_contains(&pod.to_string(), &["site-7-api.example.com", "Auto"]);
+}
