@@ -37,7 +37,7 @@ pub const ROWS: [Row; 10] = [
     median("idle_writes", Target::OursAtMost(0.0)),
 ];
 
-/// A target that two cores cannot meet, for the reason in docs/performance.md, and the ratio that must still hold.
+/// A target that two cores may miss, for the reason in docs/performance.md, and the ratio that must still hold.
 const OUT_OF_REACH: (&str, f64) = ("cold_start", 2.0);
 
 impl fmt::Display for Target {
