@@ -12,9 +12,10 @@ use kube::api::ObjectMeta;
 use kube::runtime::watcher::{self, Event};
 use kube::{Api, Client, Resource};
 use serde::{Deserialize, de::DeserializeOwned};
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::fmt::Debug;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::sync::Notify;
@@ -46,11 +47,17 @@ struct Version {
     served: bool,
 }
 
+/// One watch. A kind can have several, so each says for itself whether it has been listed.
+struct Listing {
+    kind: String,
+    is_done: Cell<bool>,
+}
+
 pub struct Cache {
     client: Client,
     snapshot: RefCell<Snapshot>,
-    /// The kinds that have not been listed yet. `None` before the watches start.
-    unsynced: RefCell<Option<BTreeSet<String>>>,
+    /// Empty before the watches start.
+    listings: RefCell<Vec<Rc<Listing>>>,
     /// `None` is all.
     followed: RefCell<Option<HashSet<Key>>>,
     changed: Notify,
@@ -70,17 +77,17 @@ impl Cache {
             may_watch,
             client,
             snapshot: RefCell::default(),
-            unsynced: RefCell::default(),
+            listings: RefCell::default(),
             followed: RefCell::default(),
             changed: Notify::new(),
         }
     }
 
-    /// Waits for a change. Returns nothing until every kind has been listed, because a partial view looks like deletions.
+    /// Waits for a change. Returns nothing until every list has been read, because a partial view looks like deletions.
     pub async fn next(&self) -> Snapshot {
         loop {
             self.changed.notified().await;
-            if self.unsynced.borrow().as_ref().is_some_and(BTreeSet::is_empty) {
+            if !self.listings.borrow().is_empty() && self.unsynced().is_empty() {
                 return self.snapshot.borrow().clone();
             }
         }
@@ -96,8 +103,11 @@ impl Cache {
         self.changed.notify_one();
     }
 
+    /// The kinds of which a list is still to come.
     pub fn unsynced(&self) -> Vec<String> {
-        self.unsynced.borrow().iter().flatten().cloned().collect()
+        let listings = self.listings.borrow();
+        let kinds: BTreeSet<_> = listings.iter().filter(|it| !it.is_done.get()).map(|it| it.kind.clone()).collect();
+        kinds.into_iter().collect()
     }
 
     /// Never returns.
@@ -150,7 +160,8 @@ impl Cache {
         config: &watcher::Config,
         field: Field<K>,
     ) -> LocalBoxFuture<'_, ()> {
-        self.unsynced.borrow_mut().get_or_insert_default().insert(K::kind(&()).into());
+        let listing = Rc::new(Listing { kind: K::kind(&()).into(), is_done: Cell::new(false) });
+        self.listings.borrow_mut().push(listing.clone());
         let mut events = watcher::watcher(api, config.clone().page_size(250)).boxed();
         let follow = async move {
             let mut backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(3));
@@ -160,7 +171,7 @@ impl Cache {
                     Ok(Event::Init) => listed.clear(),
                     Ok(Event::InitApply(object)) => listed.extend(self.admit(field, object)),
                     Ok(Event::InitDone) => {
-                        self.replace(field, std::mem::take(&mut listed), true);
+                        self.replace(&listing, field, std::mem::take(&mut listed), true);
                         (misses, _, ()) = (0, log.clear(), backoff.reset());
                         self.may_watch.cancelled().await;
                     }
@@ -175,7 +186,7 @@ impl Cache {
                     }),
                     Err(error) if is_optional::<K>() && code(&error) == Some(404) => {
                         misses += 1;
-                        self.missing(field, misses, &mut log).await;
+                        self.missing(&listing, field, misses, &mut log).await;
                         sleep(CRD_POLL).await;
                     }
                     Err(error) if code(&error) == Some(410) => {
@@ -206,30 +217,29 @@ impl Cache {
     }
 
     /// A 404 alone does not prove that there are no objects: the CRD may be there and not yet served.
-    async fn missing<K: Watched>(&self, field: Field<K>, misses: u32, log: &mut OnChange) {
-        let is_unsynced = self.unsynced().iter().any(|kind| *kind == K::kind(&()));
+    async fn missing<K: Watched>(&self, listing: &Listing, field: Field<K>, misses: u32, log: &mut OnChange) {
         let is_empty = field(&mut self.snapshot.borrow_mut()).is_empty();
-        if !is_unsynced && is_empty && misses > 1 {
+        if listing.is_done.get() && is_empty && misses > 1 {
             return;
         }
         let name = format!("{}.{}", K::plural(&()), K::group(&()));
         let request = http::Request::get(format!("/apis/apiextensions.k8s.io/v1/customresourcedefinitions/{name}"));
         match self.client.request::<Definition>(request.body(Vec::new()).unwrap_or_default()).await {
-            Err(error) if has_code(&error, 404) => self.replace(field, BTreeMap::new(), false),
+            Err(error) if has_code(&error, 404) => self.replace(listing, field, BTreeMap::new(), false),
             Ok(crd) if is_empty && !crd.spec.versions.iter().any(|it| it.served && it.name == K::version(&())) => {
                 log.warn(format!(
                     "CRD {name} does not serve {}, so its objects are not read; install a later Gateway API",
                     K::version(&())
                 ));
-                self.replace(field, BTreeMap::new(), false);
+                self.replace(listing, field, BTreeMap::new(), false);
             }
             Ok(_) => {}
             Err(error) => log.warn(format!("cannot read CRD {name}: {}", describe(&error))),
         }
     }
 
-    fn replace<K: Watched>(&self, field: Field<K>, objects: BTreeMap<Key, Arc<K>>, served: bool) {
-        self.unsynced.borrow_mut().get_or_insert_default().remove(&*K::kind(&()));
+    fn replace<K: Watched>(&self, listing: &Listing, field: Field<K>, objects: BTreeMap<Key, Arc<K>>, served: bool) {
+        listing.is_done.set(true);
         self.edit(true, |snapshot| {
             *field(snapshot) = Arc::new(objects);
             if K::kind(&()) == gateway::GatewayClass::kind(&()) {

@@ -74,6 +74,29 @@ fn after_a_reboot_it_waits_for_the_api_server_and_dials_no_stale_endpoint() {
     assert_eq!(stale.requests(), dialled);
 }
 
+/// Deployments are listed twice: edgepod's own by its name, and those that it made, in every namespace.
+#[test]
+fn one_list_of_a_kind_does_not_stand_for_the_other() {
+    let mut lab = lab();
+    let whole = lab.cluster.field("ClusterRole", "edgepod", "/rules");
+    let mut rules = items(&whole).to_vec();
+    rules.iter_mut().find(|rule| rule["apiGroups"] == json!(["apps"])).unwrap()["resources"] = json!(["daemonsets"]);
+    lab.cluster.patch("ClusterRole", "edgepod", json!({"rules": rules}));
+    lab.cluster.apply(
+        "{kind: Role, metadata: {namespace: edgepod-system, name: home},
+  rules: [{apiGroups: [apps], resources: [deployments], verbs: [list, watch]}]}
+---
+{kind: RoleBinding, metadata: {namespace: edgepod-system, name: home}, roleRef: {kind: Role, name: home},
+  subjects: [{kind: ServiceAccount, name: edgepod}]}",
+    );
+    lab.start();
+    lab.expect_log("cannot watch Deployment");
+    settles(|| lab.health("/readyz").body.trim().to_owned(), "waiting to list Deployment");
+    assert!(lab.cluster.list("CloudflareTunnel").is_empty());
+    lab.cluster.patch("ClusterRole", "edgepod", json!({"rules": whole}));
+    lab.expect_ready();
+}
+
 #[test]
 fn the_api_server_is_found_at_each_usual_address_and_an_impostor_gets_no_token() {
     let mut lab = lab();
