@@ -84,7 +84,9 @@ impl Report {
         let (token, url) = cluster::credentials(&kube, &snapshot).await;
         let account = async {
             let client = arguments.cloudflare.client_at(url, true).map_err(fault("InvalidSetting"))?;
-            client.set_token(Some(arguments.cloudflare.token().read().or_else(|fault| token.ok_or(fault))?));
+            let lacking = |fault: Fault, why| Fault::new(&fault.reason, format!("{fault}; {why}"));
+            let token = arguments.cloudflare.token().read().or_else(|fault| token.map_err(|why| lacking(fault, why)));
+            client.set_token(Some(token?));
             let reach = reach(&client).await.map_err(|error| error.fault())?;
             pods_token(&snapshot).map(|()| (client, reach))
         };

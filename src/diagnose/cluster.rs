@@ -6,7 +6,7 @@ use crate::api::names::{GROUP, INSTALL, SERVICE_ACCOUNT};
 use crate::cluster::{describe, has_code, write::Handle};
 use crate::model::{Fault, Key, Secret};
 use crate::translate::{Metadata, Snapshot};
-use k8s_openapi::api::{coordination::v1::Lease, core::v1::Pod};
+use k8s_openapi::api::{coordination::v1::Lease, core::v1 as core};
 use kube::{Api, Client, api::ListParams};
 use serde_json::{Value, json};
 use std::time::Duration;
@@ -137,7 +137,7 @@ pub async fn controller(kube: &Client, namespace: &str) -> Result<(), Fault> {
         return Ok(());
     }
     let selector = ListParams::default().labels("app.kubernetes.io/name=edgepod,app.kubernetes.io/component=edge");
-    let pods = Api::<Pod>::namespaced(kube.clone(), namespace).list(&selector).await;
+    let pods = Api::<core::Pod>::namespaced(kube.clone(), namespace).list(&selector).await;
     let why = pods.into_iter().flatten().find_map(|pod| {
         let status = json!(pod.status);
         let places = [
@@ -163,19 +163,26 @@ pub fn ports(snapshot: &Snapshot) -> Result<(), Fault> {
         .map_or(Ok(()), |it| Err(Fault::new(&it.reason, &it.message)))
 }
 
-/// The API token that the edge pod is given, and the API's address there.
-pub async fn credentials(kube: &Client, snapshot: &Snapshot) -> (Option<Secret>, Option<String>) {
-    let Some((key, edge)) = snapshot.edge_deployments.iter().next() else { return (None, None) };
+/// The API token that the edge pod is given, or why it cannot be had; and the API's address there.
+pub async fn credentials(kube: &Client, snapshot: &Snapshot) -> (Result<Secret, String>, Option<String>) {
+    let Some((key, edge)) = snapshot.edge_deployments.iter().next() else {
+        return (Err("no Deployment edgepod names a Secret".into()), None);
+    };
     let pod = json!(edge.spec.as_ref().map(|spec| &spec.template.spec));
     let named = |list: &Value, name: &str| {
         list.as_array().into_iter().flatten().find(|it| it["name"] == name).cloned().unwrap_or_default()
     };
     let (volume, url) = (named(&pod["volumes"], "token"), named(&pod["containers"][0]["env"], "EDGEPOD_API_URL"));
-    let from =
-        json!({"secretKeyRef": {"name": volume["secret"]["secretName"], "key": volume["secret"]["items"][0]["key"]}});
-    let token = match serde_json::from_value(from) {
-        Ok(from) => crate::cluster::values::read(kube, &key.namespace, &from).await.ok(),
-        Err(_) => None,
+    let token = match (volume["secret"]["secretName"].as_str(), volume["secret"]["items"][0]["key"].as_str()) {
+        (Some(name), Some(entry)) => token_in(kube, &Key::new(&key.namespace, name), entry).await,
+        _ => Err(format!("Deployment {key} names no Secret")),
     };
-    (token.and_then(|token| Secret::tidy(token.expose())), url["value"].as_str().map(str::to_owned))
+    (token, url["value"].as_str().map(str::to_owned))
+}
+
+async fn token_in(kube: &Client, secret: &Key, entry: &str) -> Result<Secret, String> {
+    let found = Api::<core::Secret>::namespaced(kube.clone(), &secret.namespace).get_opt(&secret.name).await;
+    let found = found.map_err(|error| format!("the pod's Secret {secret} cannot be read: {}", describe(&error)))?;
+    let token = found.and_then(|it| Secret::tidy(str::from_utf8(&it.data?.get(entry)?.0).ok()?));
+    token.ok_or_else(|| format!("the pod needs it in Secret {secret}, under the key {entry}"))
 }

@@ -111,7 +111,7 @@ fn faults_at_cloudflare_are_named() {
     lab.set("CLOUDFLARE_API_TOKEN", "revoked");
     finds(&lab, None, "InvalidApiToken", &[]);
     lab.env.remove("CLOUDFLARE_API_TOKEN");
-    finds(&lab, None, "NoApiToken", &[]);
+    finds(&lab, None, "NoApiToken", &["Secret edgepod-system/cloudflare, under the key CLOUDFLARE_API_TOKEN"]);
     lab.put(json!({"kind": "Secret", "metadata": metadata("edgepod-system/cloudflare"), "stringData": {"CLOUDFLARE_API_TOKEN": TOKEN}}));
     finds(&lab, None, "", &[]);
 
