@@ -13,8 +13,12 @@ pub const INSTALL: &str = "edgepod-system/edgepod";
 /// base64 of 32 bytes.
 pub const TUNNEL_SECRET: &str = "MDEyMzQ1Njc4OWFiY2RlZjAxMjM0NTY3ODlhYmNkZWY=";
 
+/// edgepod does not resync unless the test asks for it. At the default interval, a resync would land in a slow run
+/// alone, and mend or notice what the test has just broken.
 pub fn lab() -> Lab {
-    Lab::new(env!("CARGO_BIN_EXE_edgepod"))
+    let mut lab = Lab::new(env!("CARGO_BIN_EXE_edgepod"));
+    lab.set("EDGEPOD_RESYNC_INTERVAL", "1h");
+    lab
 }
 
 pub fn running() -> Lab {
