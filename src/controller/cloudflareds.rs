@@ -1,6 +1,6 @@
 //! Reconciles each Cloudflared with its DaemonSet or Deployment.
 
-use super::{Context, View, token::Grant};
+use super::{Context, View, WRITE_RETRY, token::Grant};
 use crate::api::cloudflared::{Cloudflared, CloudflaredStatus, WorkloadKind};
 use crate::api::condition::{Condition, PENDING, READY, succeed};
 use crate::api::names::{CLOUDFLARED_FINALIZER, DIGEST};
@@ -123,8 +123,7 @@ pub(super) async fn run(mut context: Context<'_>) {
             });
             states.insert(uid, state);
         }
-        let retry = (!write::perform_all(context.kube, &writes).await.is_empty())
-            .then(|| Instant::now() + std::time::Duration::from_secs(2));
+        let retry = (!write::perform_all(context.kube, &writes).await.is_empty()).then(|| Instant::now() + WRITE_RETRY);
         drop(view);
         context.changed_or(states.values().filter_map(|state| state.due).chain(retry).min()).await;
     }

@@ -1,6 +1,6 @@
 //! Keeps the hand-off's workloads, and Gateways' Services, as the stored state wants them.
 
-use super::{Context, Role, View};
+use super::{Context, Role, View, WRITE_RETRY};
 use crate::api::condition::PENDING;
 use crate::api::edge_pod::{Handoff, Phase, Stage};
 use crate::api::names::{COMPONENT, INSTALL, MANAGED_BY, MANAGER, TENANT_ROLE};
@@ -16,7 +16,6 @@ use tokio::time::Instant;
 
 /// After a write, the time that the cache gets to show it.
 const CACHE_LAG: Duration = Duration::from_secs(3);
-const RETRY: Duration = Duration::from_secs(2);
 
 pub(super) struct Keeper<'a> {
     context: Context<'a>,
@@ -193,7 +192,7 @@ impl<'c> Keeper<'c> {
             return Ok(uid.clone());
         }
         let handle = Handle::new(self.context.kube, object["apiVersion"].as_str().unwrap_or_default(), &id.0, &id.1);
-        self.failed.retain(|_, (at, _)| at.elapsed() < RETRY);
+        self.failed.retain(|_, (at, _)| at.elapsed() < WRITE_RETRY);
         if let Some((_, fault)) = self.failed.get(&print) {
             return Err(fault.clone());
         }

@@ -69,7 +69,6 @@ impl Kind {
             Self::CloudflareLoadBalancer => "CloudflareLoadBalancer",
             Self::CloudflareAccessPolicy => "CloudflareAccessPolicy",
             Self::GRPCRoute => "GRPCRoute",
-
             Self::TLSRoute => "TLSRoute",
             Self::TCPRoute => "TCPRoute",
             Self::UDPRoute => "UDPRoute",
