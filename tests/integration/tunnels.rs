@@ -239,4 +239,10 @@ fn changed_local_rules_replace_the_connector_with_overlap() {
     assert_eq!((lab.process().children("cloudflared"), lab.get("node.example.com").outcome()), (after, "local".into()));
     load.assert_lossless(&lab);
     assert!(!lab.cloudflare().tunnel("default").unwrap().remote);
+
+    // The last good rules outlive a restart. The new hostname shows that a translation has replaced the saved model.
+    lab.stop();
+    lab.start_ready();
+    lab.publish("after", "after.example.com", "app");
+    assert_eq!(lab.get("node.example.com").outcome(), "local");
 }
