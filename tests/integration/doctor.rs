@@ -85,13 +85,53 @@ fn faults_of_the_cluster_are_named() {
     finds(&lab, None, "ApiServerUnreachable", &[]);
 }
 
+fn without(lab: &Lab, lacking: Option<Permission>) {
+    lab.cloudflare().tokens.get_mut(TOKEN).unwrap().permissions =
+        Permission::ALL.into_iter().filter(|it| Some(*it) != lacking).collect();
+}
+
+#[test]
+fn a_tunnel_with_no_port_left_is_named() {
+    let mut lab = lab();
+    let _app = lab.backend("app");
+    lab.set("EDGEPOD_ORIGIN_PORTS", "17610-17610").start_ready();
+    lab.publish("app", HOST, "app");
+    let own_tunnel = json!({"ingress.cloudflare.unmango.dev/name": "own"});
+    lab.put(annotated(ingress("own", "own.example.com", "app"), own_tunnel));
+    finds(&lab, None, "NoFreePort", &["ports.origins"]);
+    assert_eq!(lab.get(HOST).outcome(), "app");
+    lab.stop();
+    lab.set("EDGEPOD_ORIGIN_PORTS", "17610-17611").start_ready();
+    lab.expect("own.example.com", "app");
+    finds(&lab, None, "", &[]);
+}
+
+#[test]
+fn permissions_of_balancers_and_private_routes_are_asked_for_once_they_are_used() {
+    let (lab, _app) = serving();
+    for permission in [Permission::Networks, Permission::Pools, Permission::Balancers] {
+        without(&lab, Some(permission));
+        finds(&lab, None, "", &[]);
+    }
+    without(&lab, None);
+    lab.cluster.patch("CloudflareTunnel", DEFAULT_TUNNEL, json!({"spec": {"routes": [{"network": "10.9.0.0/16"}]}}));
+    lab.cluster.apply(&object("CloudflareLoadBalancer", "app", &format!("{{hostname: {HOST}}}")));
+    lab.cluster.expect("CloudflareLoadBalancer", "app", "Ready", "True/Ready");
+    for (permission, name) in [
+        (Permission::Networks, "Cloudflare One Networks / Edit"),
+        (Permission::Pools, "Monitors and Pools / Edit"),
+        (Permission::Balancers, "Load Balancers / Edit"),
+    ] {
+        without(&lab, Some(permission));
+        finds(&lab, None, "PermissionDenied", &[name]);
+    }
+    without(&lab, None);
+    finds(&lab, None, "", &[]);
+}
+
 #[test]
 fn faults_at_cloudflare_are_named() {
     let (mut lab, _app) = serving();
-    let without = |lab: &Lab, lacking| {
-        lab.cloudflare().tokens.get_mut(TOKEN).unwrap().permissions =
-            Permission::ALL.into_iter().filter(|it| Some(*it) != lacking).collect()
-    };
     for (permission, name) in [(Permission::Tunnel, "Cloudflare Tunnel / Edit"), (Permission::Dns, "DNS / Edit")] {
         without(&lab, Some(permission));
         finds(&lab, None, "PermissionDenied", &[name]);
@@ -125,6 +165,8 @@ fn faults_at_cloudflare_are_named() {
     let stranger = Process::start(&mut stranger, &lab.path("stranger.log"));
     finds(&lab, None, "ForeignConnector", &["2 connectors"]);
     drop(stranger);
+    lab.cloudflare().edit_record(HOST, "PATCH", json!({"proxied": false}));
+    finds(&lab, Some(HOST), "NotProxied", &["dns.proxied"]);
     lab.cloudflare().edit_record(HOST, "PATCH", json!({"content": "elsewhere.example.net"}));
     finds(&lab, Some(HOST), "RecordRepointed", &["elsewhere.example.net"]);
     lab.cloudflare().edit_record(HOST, "DELETE", Value::Null);
