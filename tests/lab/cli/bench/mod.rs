@@ -16,7 +16,9 @@ use std::time::{Duration, Instant};
 
 const MEMORY_ROUNDS: usize = 3;
 const START_ROUNDS: usize = 15;
+/// In each batch.
 const LOAD_ROUNDS: usize = 21;
+const MAX_LOAD_BATCHES: usize = 4;
 const LOAD_TIME: Duration = Duration::from_secs(2);
 /// In each memory round.
 const NEW_ROUTES: usize = 34;
@@ -134,13 +136,18 @@ impl Bench {
         peer: Contender,
         address: impl Fn(Contender) -> std::net::SocketAddr,
     ) {
-        for who in in_turn(LOAD_ROUNDS, peer) {
-            self.stage.start_serving(who);
-            let load = |time| wrk::load(address(who), &stage::host(who.public_route()), 64, time);
-            let (_warm_up, load) = (load(Duration::from_secs(1)), load(LOAD_TIME));
-            assert_eq!(load.failed, 0, "{who:?} failed requests under load");
-            self.report.add(row, who, load.rate);
-            self.stage.stop(who);
+        for _ in 0..MAX_LOAD_BATCHES {
+            for who in in_turn(LOAD_ROUNDS, peer) {
+                self.stage.start_serving(who);
+                let load = |time| wrk::load(address(who), &stage::host(who.public_route()), 64, time);
+                let (_warm_up, load) = (load(Duration::from_secs(1)), load(LOAD_TIME));
+                assert_eq!(load.failed, 0, "{who:?} failed requests under load");
+                self.report.add(row, who, load.rate);
+                self.stage.stop(who);
+            }
+            if self.report.is_decided(row) {
+                break;
+            }
         }
     }
 

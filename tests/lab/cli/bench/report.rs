@@ -4,6 +4,7 @@ use super::stage::Contender;
 use edgepod_lab::repository;
 use serde_json::{Map, json};
 use std::collections::BTreeMap;
+use std::f64::consts::FRAC_PI_2;
 use std::fmt;
 
 pub struct Row {
@@ -63,6 +64,20 @@ pub fn quantile(values: &[f64], share: f64) -> f64 {
     sorted[((sorted.len() as f64 * share).ceil() as usize).max(1) - 1]
 }
 
+/// Two standard errors of the ratio of the medians, as a share of it.
+fn noise(samples: &Samples) -> f64 {
+    let logs: Vec<_> = samples[0].iter().zip(&samples[1]).map(|(ours, peer)| (ours / peer).ln()).collect();
+    let count = logs.len() as f64;
+    let mean = logs.iter().sum::<f64>() / count;
+    let variance = logs.iter().map(|it| (it - mean).powi(2)).sum::<f64>() / (count - 1.0);
+    // A median varies π/2 times as much as a mean.
+    2.0 * (FRAC_PI_2 * variance / count).sqrt()
+}
+
+fn ratio_of_medians([ours, peer]: &Samples) -> f64 {
+    quantile(ours, 0.5) / quantile(peer, 0.5)
+}
+
 impl Report {
     pub fn add(&mut self, row: &'static str, who: Contender, sample: f64) {
         self.0.entry(row).or_default()[usize::from(who != Contender::Edgepod)].push(sample);
@@ -70,8 +85,18 @@ impl Report {
 
     /// Keeps the one with the higher ratio.
     pub fn add_worse(&mut self, row: &'static str, [first, second]: [Samples; 2]) {
-        let ratio = |[ours, peer]: &Samples| quantile(ours, 0.5) / quantile(peer, 0.5);
-        self.0.insert(row, if ratio(&first) > ratio(&second) { first } else { second });
+        self.0.insert(row, if ratio_of_medians(&first) > ratio_of_medians(&second) { first } else { second });
+    }
+
+    /// Whether the ratio is further from its target than its noise, on either side. Prints both.
+    pub fn is_decided(&self, name: &str) -> bool {
+        let Some(Row { target: Target::RatioAtLeast(least), .. }) = ROWS.iter().find(|row| row.name == name) else {
+            unreachable!("{name} is not a rate");
+        };
+        let samples = &self.0[name];
+        let (ratio, noise) = (ratio_of_medians(samples), noise(samples));
+        println!("{name} after {} rounds: {ratio:.3} ± {:.3}", samples[0].len(), ratio * noise);
+        (ratio / least).ln().abs() > noise
     }
 
     /// Prints the table, writes `results.json` and `plot.svg`, and fails on a miss that is not explained.
