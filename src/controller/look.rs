@@ -1,6 +1,6 @@
 //! The cluster as a running controller sees it, for a command that runs elsewhere.
 
-use super::{View, certificates::Reader};
+use super::{View, certificates::Reader, view};
 use crate::api::names::INSTALL;
 use crate::model::{Fault, Key};
 use crate::translate::{self, Snapshot};
@@ -23,7 +23,7 @@ impl View {
         let not_installed = || Fault::new("NotInstalled", &message);
         let settings: translate::Settings =
             status.settings.and_then(|text| serde_json::from_str(&text).ok()).ok_or_else(not_installed)?;
-        let owner = super::owner(&snapshot, status.owner_id.as_deref()).ok_or_else(not_installed)?;
+        let owner = view::owner(&snapshot, status.owner_id.as_deref()).ok_or_else(not_installed)?;
         let (first, reader) = (translate::translate(&snapshot, &settings), Reader::default());
         tokio::select! {
             _ = reader.follow(&first.references, true) => {}

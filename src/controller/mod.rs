@@ -6,6 +6,7 @@ mod access_policies;
 mod balancers;
 mod certificates;
 mod cloudflareds;
+mod context;
 mod dns;
 mod events;
 mod handoff;
@@ -13,18 +14,20 @@ mod journal;
 mod look;
 mod lookups;
 mod offer;
+mod settings;
 mod tenancy;
 pub mod token;
 mod tunnel_status;
 pub mod tunnels;
+mod view;
 mod workloads;
 mod writes;
 
 pub use cloudflareds::remove_workloads;
+pub use settings::{HandoffSettings, Role, Settings};
+pub use view::View;
 
-use crate::api::edge_pod::{Handoff, Phase, Policy};
-use crate::api::names;
-use crate::cloudflare::{self, account::Reach, mark::Owner};
+use crate::api::edge_pod::Phase;
 use crate::cluster::connect::{Connection, Locator};
 use crate::cluster::lease::Elector;
 use crate::cluster::watch::Cache;
@@ -32,76 +35,21 @@ use crate::dataplane::DataPlane;
 use crate::handoff::{hub::Hub, placement};
 use crate::model::{Fault, Key, Model};
 use crate::telemetry::{logs::OnChange, metrics};
-use crate::translate::{self, Metadata, Snapshot, Translation, translate};
+use crate::translate::Translation;
+use context::{Context, WRITE_RETRY};
 use lookups::Resolver;
 use std::collections::BTreeMap;
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
-use token::{Grant, TokenWatcher};
+use token::TokenWatcher;
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 /// How often in a row a model is put off for new names and certificates. A stream of them must not hold up the rest.
 const MAX_WAITS: usize = 2;
 /// On a small node the API server and Envoy share the CPUs. Watching and leading wait this long for Envoy to start.
 const HEAD_START: Duration = Duration::from_secs(1);
-/// After a write to the API server has failed.
-const WRITE_RETRY: Duration = Duration::from_secs(2);
-
-#[derive(Clone, Debug)]
-pub struct Settings {
-    /// Its `owner_id` is filled in once the cluster is known.
-    pub translation: translate::Settings,
-    pub cluster_name: Option<String>,
-    pub account_id: Option<String>,
-    pub deletion_limits: cloudflare::dns::Limits,
-    /// How often Cloudflare is read again when nothing has changed here.
-    pub resync: Duration,
-    pub role: Role,
-    pub handoff: HandoffSettings,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Role {
-    /// On the host network, with children while it serves.
-    Edge,
-    /// A normal pod that never has children.
-    Controller,
-}
-
-#[derive(Clone, Debug)]
-pub struct HandoffSettings {
-    pub policy: Policy,
-    pub standby: bool,
-    pub settle: Duration,
-    pub controller_replicas: i32,
-    pub control_address: SocketAddr,
-}
-
-/// For the commands that only look.
-impl Default for HandoffSettings {
-    fn default() -> Self {
-        Self {
-            policy: Policy::Never,
-            standby: true,
-            settle: Duration::ZERO,
-            controller_replicas: 1,
-            control_address: ([0; 4], 0).into(),
-        }
-    }
-}
-
-/// One moment of the cluster, and what follows from it.
-pub struct View {
-    pub snapshot: Snapshot,
-    pub translation: Translation,
-    /// Every tunnel's part, wherever it is served.
-    pub whole: Arc<Model>,
-    pub handoff: Handoff,
-    pub owner: Owner,
-}
 
 pub struct Controller<'a> {
     pub settings: Settings,
@@ -124,74 +72,6 @@ struct Extras {
     resolver: Resolver,
     reader: certificates::Reader,
     refused_services: watch::Sender<BTreeMap<Key, String>>,
-}
-
-/// What each reconciler is given.
-#[derive(Clone)]
-struct Context<'a> {
-    kube: &'a kube::Client,
-    settings: &'a Settings,
-    cloudflare: &'a TokenWatcher,
-    plane: &'a DataPlane,
-    hub: &'a Hub,
-    refused_services: &'a watch::Sender<BTreeMap<Key, String>>,
-    /// Has the DNS reconciler read Cloudflare again before its time.
-    reread_dns: watch::Sender<()>,
-    views: watch::Receiver<Arc<View>>,
-    grants: watch::Receiver<Grant>,
-}
-
-impl Context<'_> {
-    fn current(&mut self) -> (Arc<View>, Grant) {
-        (self.views.borrow_and_update().clone(), self.grants.borrow_and_update().clone())
-    }
-
-    async fn changed_or(&mut self, deadline: Option<Instant>) {
-        tokio::select! {
-            _ = self.views.changed() => {}
-            _ = self.grants.changed() => {}
-            () = sleep_until(deadline.unwrap_or_else(Instant::now)), if deadline.is_some() => {}
-        }
-    }
-}
-
-fn owner(snapshot: &Snapshot, cluster_name: Option<&str>) -> Option<Owner> {
-    let uid = snapshot.namespaces.get(&Key::new("", "kube-system"))?.metadata.uid.as_deref()?;
-    Some(Owner::new(cluster_name, uid))
-}
-
-impl View {
-    fn new(snapshot: Snapshot, settings: &translate::Settings, owner: Owner) -> Self {
-        let mut translation =
-            translate(&snapshot, &translate::Settings { owner_id: owner.id.clone(), ..settings.clone() });
-        let (whole, handoff) =
-            (Arc::new(std::mem::take(&mut translation.model)), snapshot.handoff(&settings.namespace));
-        Self { snapshot, translation, whole, handoff, owner }
-    }
-}
-
-impl Settings {
-    pub fn view(&self, snapshot: Snapshot) -> Option<View> {
-        let owner = owner(&snapshot, self.cluster_name.as_deref())?;
-        Some(View::new(snapshot, &self.translation, owner))
-    }
-
-    /// The object's, or else the setting's, or else the token's.
-    fn account(&self, own: &Option<String>, reach: &Reach, hostnames: &[String]) -> Result<String, Fault> {
-        let given = own.clone().filter(|id| !id.is_empty()).or(self.account_id.clone());
-        given.map_or_else(|| reach.account_for(hostnames), Ok)
-    }
-
-    pub fn install(&self) -> Key {
-        self.translation.own(names::INSTALL)
-    }
-
-    fn is_uninstalled(&self, snapshot: &Snapshot) -> bool {
-        snapshot
-            .installs
-            .get(&self.install())
-            .is_some_and(|install| install.metadata.annotation(names::UNINSTALLED).is_some())
-    }
 }
 
 impl Controller<'_> {
