@@ -1,19 +1,16 @@
 //! Steps the hand-off.
 
-use super::{Context, View, workloads::Keeper};
+use super::{Context, View, proof::Prover, workloads::Keeper};
 use crate::api::edge_pod::{EdgePod, Handoff, Phase, Placement, Policy, Stage};
 use crate::cloudflare::tunnel::drop_connector;
 use crate::cluster::describe;
 use crate::cluster::write::{self, Handle};
 use crate::handoff::machine::{self, Sight, TunnelSight};
-use crate::handoff::{CONTROLLER, hub::Hearsay, proxy_name};
-use crate::model::{Fault, Key, Kind};
+use crate::handoff::{CONTROLLER, proxy_name};
+use crate::model::{Fault, Kind};
 use crate::telemetry::logs::OnChange;
-use crate::translate::{Metadata, Snapshot, write::Write};
-use k8s_openapi::api::apps::v1::Deployment;
-use k8s_openapi::api::networking::v1::NetworkPolicy;
+use crate::translate::{Metadata, write::Write};
 use serde_json::json;
-use std::collections::BTreeSet;
 use std::time::Duration;
 use tokio::time::Instant;
 
@@ -23,14 +20,15 @@ const RETRY: Duration = Duration::from_secs(3);
 struct Reconciler<'a> {
     context: Context<'a>,
     keeper: Keeper<'a>,
+    prover: Prover<'a>,
     log: OnChange,
     /// Why the workloads could not be made.
     trouble: Option<String>,
 }
 
 pub(super) async fn run(context: Context<'_>) {
-    let mut reconciler =
-        Reconciler { keeper: Keeper::new(context.clone()), context, log: OnChange::default(), trouble: None };
+    let (keeper, prover) = (Keeper::new(context.clone()), Prover::new(context.clone()));
+    let mut reconciler = Reconciler { keeper, prover, context, log: OnChange::default(), trouble: None };
     loop {
         let (view, _) = reconciler.context.current();
         let busy = match view.snapshot.installs.get(&reconciler.context.settings.install()) {
@@ -40,24 +38,6 @@ pub(super) async fn run(context: Context<'_>) {
         drop(view);
         reconciler.context.changed_or(busy.then(|| Instant::now() + TICK)).await;
     }
-}
-
-fn is_rolled_out(deployment: &Deployment) -> bool {
-    let (status, wanted) = (
-        deployment.status.clone().unwrap_or_default(),
-        deployment.spec.as_ref().and_then(|spec| spec.replicas).unwrap_or(1),
-    );
-    status.available_replicas >= Some(wanted.max(1))
-}
-
-/// Why the API server refuses its pods, if it does.
-fn pod_refusal(deployment: &Deployment) -> Option<String> {
-    let mut conditions = deployment.status.as_ref()?.conditions.iter().flatten();
-    conditions.find(|condition| condition.type_ == "ReplicaFailure" && condition.status == "True")?.message.clone()
-}
-
-fn mention(policies: &[String]) -> String {
-    if policies.is_empty() { String::new() } else { format!("; see NetworkPolicy {}", policies.join(", ")) }
 }
 
 impl Reconciler<'_> {
@@ -135,14 +115,14 @@ impl Reconciler<'_> {
         Ok(())
     }
 
-    async fn look(&self, view: &View, auto: bool) -> Sight {
+    async fn look(&mut self, view: &View, auto: bool) -> Sight {
         let (context, mut tunnels) = (&self.context, Vec::new());
         for (key, plan) in
             view.translation.tunnels.iter().filter(|(key, _)| view.whole.connectors.contains_key(&key.to_string()))
         {
             let hearsay = context.hub.hearsay(key);
             let proven = if view.handoff.stage(key) == Some(Stage::Proving) {
-                self.proof(&view.snapshot, key, &hearsay, auto).await
+                self.prover.prove(&view.snapshot, key, &hearsay, auto).await
             } else {
                 Err("to be made".into())
             };
@@ -168,45 +148,5 @@ impl Reconciler<'_> {
             tunnels,
             now: jiff::Timestamp::now().as_second(),
         }
-    }
-
-    async fn proof(&self, snapshot: &Snapshot, tunnel: &Key, hearsay: &Hearsay, auto: bool) -> Result<(), String> {
-        let name = proxy_name(tunnel);
-        let deployment = snapshot.deployments.get(&name);
-        if let Some(backend) = hearsay.blocked.first() {
-            let policies = self.policies(BTreeSet::from([&*tunnel.namespace, &*backend.service.namespace])).await;
-            let cure = if policies.is_empty() {
-                "check the pod network".into()
-            } else {
-                format!("let them through NetworkPolicy {}", policies.join(", "))
-            };
-            return Err(format!("to reach {}, as the edge pod does; {cure}", String::from(backend.clone())));
-        }
-        match deployment.and_then(|deployment| pod_refusal(deployment)) {
-            Some(refusal) => Err(format!("to be admitted: {refusal}")),
-            None if hearsay.serving > 0 && auto && !hearsay.reaches_controller => {
-                let policies = self
-                    .policies(BTreeSet::from([&*tunnel.namespace, &self.context.settings.translation.namespace]))
-                    .await;
-                Err(format!("to reach a pod of Deployment {CONTROLLER}{}", mention(&policies)))
-            }
-            None if hearsay.serving > 0 && deployment.is_some_and(|deployment| is_rolled_out(deployment)) => Ok(()),
-            None => {
-                // A policy that denies egress keeps a proxy from even reporting.
-                let policies = self.policies(BTreeSet::from([&*tunnel.namespace])).await;
-                Err(format!("to run and connect; see Deployment {name}{}", mention(&policies)))
-            }
-        }
-    }
-
-    async fn policies(&self, namespaces: BTreeSet<&str>) -> Vec<String> {
-        let mut names = Vec::new();
-        for namespace in namespaces {
-            let listed = kube::Api::<NetworkPolicy>::namespaced(self.context.kube.clone(), namespace)
-                .list_metadata(&Default::default())
-                .await;
-            names.extend(listed.into_iter().flatten().map(|policy| policy.metadata.key().to_string()));
-        }
-        names
     }
 }

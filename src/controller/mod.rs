@@ -14,6 +14,7 @@ mod journal;
 mod look;
 mod lookups;
 mod offer;
+mod proof;
 mod settings;
 mod tenancy;
 pub mod token;

@@ -87,6 +87,9 @@ block --dport 8080
 unblock --dport 17601
 expect "a policy that blocks the proxies stops the hand-off, and is named" waits_for "to reach apps/echo:80, as the edge pod does; let them through NetworkPolicy apps/default-deny"
 check "meanwhile the edge pod serves alone" steady
+policy_lists() { kubectl get --raw /metrics | awk '/^apiserver_request_total.*resource="networkpolicies".*verb="LIST"/ {sum += $NF} END {print sum + 0}'; }
+seldom_lists() { local before && before=$(policy_lists) && [ "$before" -gt 0 ] && sleep 5 && [ $(($(policy_lists) - before)) -le 4 ]; }
+check "and does not list the policies at every tick" seldom_lists
 kill_edge_pod
 expect "killed while proving, it serves again" steady
 download 50 &
