@@ -120,9 +120,15 @@ impl Pass<'_> {
     pub(super) fn is_open_to_lan(&self, claim: &Claim) -> bool {
         let mut policies = self.policies.naming(claim);
         policies.extend(self.policies.winner(&claim.host));
-        let allows =
-            |key: &&Key| self.snapshot.access_policies.get(*key).is_some_and(|it| it.spec.allow_lan == Some(true));
-        !self.lacks_policy(claim) && policies.iter().all(allows)
+        !self.lacks_policy(claim) && policies.into_iter().all(|policy| self.allows_lan(policy))
+    }
+
+    pub(super) fn hosts_that_need_login(&self) -> impl Iterator<Item = &Host> {
+        self.policies.winners.iter().filter(|(_, (policy, _))| !self.allows_lan(policy)).map(|(host, _)| host)
+    }
+
+    fn allows_lan(&self, policy: &Key) -> bool {
+        self.snapshot.access_policies.get(policy).is_some_and(|it| it.spec.allow_lan == Some(true))
     }
 
     fn gate(&mut self, claim: &Claim) -> Gate {

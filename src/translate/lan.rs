@@ -32,17 +32,30 @@ pub(super) struct LanSite {
 impl Pass<'_> {
     /// The claim as a client gets it who does not come through Cloudflare.
     pub(super) fn for_lan(&self, claim: &Claim) -> Claim {
-        Claim { gate: self.lan_gate(claim), ..claim.clone() }
+        let gate = if self.is_open_to_lan(claim) { Gate::Open } else { Gate::NoLogin };
+        Claim { gate, is_elsewhere: !self.wants_lan(claim), ..claim.clone() }
     }
 
-    pub(super) fn lan_gate(&self, claim: &Claim) -> Gate {
-        if !claim.annotations(self.snapshot, names::LAN).all(|value| matches!(value, "true" | "only")) {
-            Gate::NotHere
-        } else if self.is_open_to_lan(claim) {
-            Gate::Open
-        } else {
-            Gate::NoLogin
-        }
+    pub(super) fn serves_on_lan(&self, claim: &Claim) -> bool {
+        self.wants_lan(claim) && self.is_open_to_lan(claim)
+    }
+
+    fn wants_lan(&self, claim: &Claim) -> bool {
+        claim.annotations(self.snapshot, names::LAN).all(|value| matches!(value, "true" | "only"))
+    }
+
+    /// Keeps the wildcards among `claims` from serving a hostname that is under Access on another listener.
+    pub(super) fn lock_guarded_hosts(&self, claims: &mut Vec<Claim>) {
+        let wildcards = claims.iter().filter(|claim| claim.host.wildcard_suffix().is_some());
+        let wildcards: BTreeMap<_, _> = wildcards.map(|claim| (&claim.host, claim)).collect();
+        let lock = |host: &Host| {
+            let wider = host.wider().find_map(|wider| wildcards.get(&wider))?;
+            let claim = Claim::new(host.clone(), &wider.source, wider.created, wider.dns.clone());
+            Some(Claim { placeholder: true, is_refused: true, gate: Gate::NoLogin, ..claim })
+        };
+        let locks: Vec<_> =
+            self.hosts_that_need_login().take_while(|_| !wildcards.is_empty()).filter_map(lock).collect();
+        claims.extend(locks);
     }
 }
 
@@ -84,6 +97,7 @@ pub(super) fn translate(pass: &mut Pass, holders: &Holders, mut all: Vec<LanSite
                 }
             }
         }
+        pass.lock_guarded_hosts(claims);
     }
     let (secure, plain): (Vec<_>, Vec<_>) = all.iter().partition(|site| site.tls.is_some());
     let source = pass.settings.own(names::INSTALL).of(Kind::EdgePod);
@@ -163,7 +177,7 @@ pub(super) fn withhold(pass: &mut Pass) {
                     Publish::Undecided
                 }
             };
-            (claim.dns.publish, claim.gate) = (claim.dns.publish.min(publish), Gate::NotHere);
+            (claim.dns.publish, claim.is_elsewhere) = (claim.dns.publish.min(publish), true);
             site.stream.iter_mut().for_each(|stream| stream.close(&claim.host));
         }
     }

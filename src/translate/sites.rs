@@ -48,7 +48,9 @@ pub struct Claim {
     /// the Ingress that a Service follows.
     pub parents: Vec<(Source, Option<Arc<str>>)>,
     pub gate: Gate,
-    /// Its object is over a limit. It only holds the host.
+    /// It is served, but not by this way in.
+    pub is_elsewhere: bool,
+    /// It only holds the host, which inherits nothing for it: its object is over a limit, say.
     pub is_refused: bool,
 }
 
@@ -58,8 +60,6 @@ pub enum Gate {
     Guarded(Arc<Guard>),
     /// It waits for Access.
     Closed,
-    /// It is served, but not by this way in.
-    NotHere,
     /// It is under Access, and by this way in no one can log in.
     NoLogin,
 }
@@ -104,6 +104,7 @@ impl Claim {
             placeholder: false,
             parents: Vec::new(),
             gate: Gate::Open,
+            is_elsewhere: false,
             is_refused: false,
         }
     }
@@ -157,7 +158,8 @@ pub fn virtual_hosts<'a>(claims: impl IntoIterator<Item = &'a Claim>) -> Vec<(&'
         let patterns = std::iter::once(host.clone()).chain(host.wider());
         let claims = patterns.flat_map(|pattern| by_host.get(&pattern).into_iter().flatten());
         // Access guards a hostname whole, and so also the rules that it inherits.
-        let own = || by_host[host].iter().filter(|claim| !claim.rules.is_empty()).map(|claim| &claim.gate);
+        let counts = |claim: &&&Claim| !claim.rules.is_empty() || claim.gate != Gate::Open;
+        let own = || by_host[host].iter().filter(counts).map(|claim| &claim.gate);
         let guarded = own().find(|gate| matches!(gate, Gate::Guarded(_)));
         let whole = guarded.or(own().next().filter(|_| own().all(|gate| matches!(gate, Gate::Closed | Gate::NoLogin))));
         claims
@@ -198,7 +200,7 @@ pub fn merge(pass: &mut Pass) -> BTreeMap<Key, Served> {
                             .map(|it| it.target.clone())
                             .collect(),
                         is_placeholder: claim.placeholder,
-                        is_lan_only: claim.gate == Gate::NotHere,
+                        is_lan_only: claim.is_elsewhere,
                         is_guarded: matches!(claim.gate, Gate::Guarded(_) | Gate::Closed)
                             .then(|| claim.gate != Gate::Closed),
                     });
@@ -287,11 +289,11 @@ fn routes<'a>(claim: &'a Claim, host: &'a Host, gate: &'a Gate) -> impl Iterator
         specificity: claim.specificity,
         plain_only: claim.plain_only,
         one_label: limited && host.wildcard_suffix().is_some(),
-        guard: if let Gate::Guarded(guard) = gate { Some(guard.clone()) } else { None },
-        is_closed: !matches!(gate, Gate::Open | Gate::Guarded(_)),
+        guard: if let (Gate::Guarded(guard), false) = (gate, claim.is_elsewhere) { Some(guard.clone()) } else { None },
+        is_closed: claim.is_elsewhere || !matches!(gate, Gate::Open | Gate::Guarded(_)),
         rule: match gate {
+            _ if claim.is_elsewhere => rule.refusing(404),
             Gate::Closed => rule.refusing(503),
-            Gate::NotHere => rule.refusing(404),
             Gate::NoLogin => rule.refusing(403),
             Gate::Open | Gate::Guarded(_) => rule.clone(),
         },

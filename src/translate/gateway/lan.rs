@@ -3,7 +3,7 @@
 use super::Decisions;
 use super::listener::Protocol;
 use crate::model::{Fault, Listener, Origin};
-use crate::translate::{Metadata, Pass, lan::LanSite, sites::Gate};
+use crate::translate::{Metadata, Pass, lan::LanSite};
 
 /// Adds the UDP listeners to the model, and returns the HTTP and HTTPS ones.
 pub(in crate::translate) fn lan_sites(pass: &mut Pass, decisions: &Decisions) -> Vec<LanSite> {
@@ -19,7 +19,7 @@ pub(in crate::translate) fn lan_sites(pass: &mut Pass, decisions: &Decisions) ->
                 (Protocol::Http, _) => None,
                 (Protocol::Https, Some(tls)) => Some(claims.iter().map(|it| (it.host.clone(), tls.clone())).collect()),
                 (Protocol::Udp, _) if lan.udp_ports.contains(&port) => {
-                    let chains = listener.stream_chains(|claim| pass.lan_gate(claim) == Gate::Open);
+                    let chains = listener.stream_chains(|claim| pass.serves_on_lan(claim));
                     let own = Listener { chains, ..Listener::new(listener.owner.clone(), Origin::PodUdp(port)) };
                     let holder =
                         pass.out.model.listeners.entry(format!("lan:udp:{port}")).or_insert(own).source.clone();

@@ -95,10 +95,11 @@ impl Port {
             (Protocol::Https, tls) => {
                 self.chains.push(Chain { server_name: listener.host.clone(), tls: tls.clone(), stream: None })
             }
-            _ => return self.chains.extend(listener.stream_chains(|claim| pass.lan_gate(claim) == sites::Gate::Open)),
+            _ => return self.chains.extend(listener.stream_chains(|claim| pass.serves_on_lan(claim))),
         }
-        let claims: Vec<_> =
+        let mut claims: Vec<_> =
             listener.claims.iter().map(|claim| pass.for_lan(claim)).chain(listener.placeholder()).collect();
+        pass.lock_guarded_hosts(&mut claims);
         for (host, routes) in sites::virtual_hosts(&claims) {
             self.reserved.extend(routes.is_empty().then(|| host.clone()));
             self.routes.extend(routes);

@@ -42,9 +42,10 @@ pub fn translate(pass: &mut Pass, tunnel: &Key, served: &mut Served, ports: &Ass
         let taken = complaint.filter(|_| port.is_some_and(|port| !is_ours(&port))).map(|it| listener_failed(it));
         for host in hosts {
             pass.out.taken_ports.extend(taken.clone().map(|fault| ((tunnel.clone(), host.clone()), fault)));
-            let gates = served.claims.iter().filter(|claim| claim.host == host).map(|claim| &claim.gate);
+            let claims = served.claims.iter().filter(|claim| claim.host == host);
+            let gates = claims.map(|claim| if claim.is_elsewhere { &Gate::Closed } else { &claim.gate });
             // The strictest of those that share the host.
-            let gate = gates.max_by_key(|gate| (matches!(gate, Gate::Closed | Gate::NotHere), **gate != Gate::Open));
+            let gate = gates.max_by_key(|gate| (**gate == Gate::Closed, **gate != Gate::Open));
             rules.insert(host, gated(&service, gate.unwrap_or(&Gate::Open)));
         }
         let listener =
