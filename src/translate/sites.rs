@@ -42,10 +42,10 @@ pub struct Claim {
     pub plain_only: bool,
     pub rules: Vec<Arc<Rule>>,
     pub dns: DnsChoice,
-    /// Made by a listener's own hostname. It gives way to any route's claim.
+    /// It gives way to any route's claim, as a listener's own hostname does.
     pub placeholder: bool,
     /// The other objects that speak for it, nearest first: a listener's owner, with that listener, and its Gateway. Or
-    /// the Ingress that a Service follows.
+    /// the Ingress that a Service follows, or the Service that a TunnelBinding names.
     pub parents: Vec<(Source, Option<Arc<str>>)>,
     pub gate: Gate,
     /// It is served, but not by this way in.

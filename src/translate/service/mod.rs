@@ -1,12 +1,13 @@
 //! Services: those of type LoadBalancer, those with annotations, and those that a TunnelBinding names.
 
 mod binding;
+mod follow;
 mod protocol;
 mod publish;
 mod status;
 
-use super::annotations::{Balance, DnsChoice, Publish, bounded, invalid};
-use super::{Metadata, Pass, ingress, install, report::unready};
+use super::annotations::{Balance, Publish, bounded};
+use super::{Metadata, Pass, install, report::unready};
 use crate::api::condition::PENDING;
 use crate::api::{load_balancer::FULL_WEIGHT, names};
 use crate::model::{Fault, Key, Kind, Source, hostname::Host};
@@ -16,7 +17,6 @@ use publish::{Dialling, Entry, Publisher, entries};
 
 pub(super) use status::is_load_balancer;
 
-const HELM_NAMESPACE: &str = "meta.helm.sh/release-namespace";
 const ADYANTH: &str = "cfargotunnel.com/";
 const ADYANTH_NAMES: [&str; 5] = ["tunnel", "cluster-tunnel", "fqdn", "proto", "target"];
 const EXTERNAL_DNS: [&str; 2] = ["external-dns.alpha.kubernetes.io/hostname", "external-dns.kubernetes.io/hostname"];
@@ -119,7 +119,8 @@ fn translate_service<'a>(pass: &mut Pass, key: &Key, object: &'a Service) -> Opt
         external.is_none() && entry.dns.publish != Publish::No && entry.host.wildcard_suffix().is_none()
     };
     published.own_hosts = listed.iter().filter(stands_as_address).map(|entry| entry.host.clone()).collect();
-    listed.extend(ours("ingress-class").into_iter().flat_map(|class| followed(pass, &source, class, &dns)));
+    let followed = ours("ingress-class").map(|class| follow::entries(pass, &source, class, &dns, &listed));
+    listed.extend(followed.into_iter().flatten());
 
     let named = ours("tunnel")
         .map(|text| text.split_once('/').map_or((None, text), |(namespace, name)| (Some(namespace), name)));
@@ -154,47 +155,6 @@ fn no_hostname(service: &Key, place: &str) -> Fault {
         "Service {service} has no hostname; give one in {place}, or set --service-domain (chart: services.domain)"
     );
     Fault::new("NoHostname", message)
-}
-
-/// The hosts of another controller's Ingresses.
-fn followed(pass: &mut Pass, source: &Source, class: &str, dns: &DnsChoice) -> Vec<Entry> {
-    let snapshot = pass.snapshot;
-    let object = snapshot.ingress_classes.get(&Key::new("", class));
-    if object.is_some_and(|class| ingress::is_ours(class)) {
-        pass.fault(
-            source,
-            invalid(
-                &format!("{}ingress-class", names::PREFIX),
-                "that class is edgepod's own; name the other controller's",
-            ),
-        );
-        return Vec::new();
-    }
-    // Only who may edit the class can say whose Service gets every namespace's hosts.
-    let namespace = &source.key.namespace;
-    let home = [names::CONTROLLER_NAMESPACE, HELM_NAMESPACE].into_iter().find_map(|it| object?.metadata.annotation(it));
-    let is_controller = pass.settings.trusts(&source.key) || home == Some(namespace);
-    let mut entries = Vec::new();
-    for (key, ingress) in snapshot.ingresses.iter().filter(|(_, it)| ingress::class_name(snapshot, it) == Some(class)) {
-        if !is_controller && key.namespace != *namespace {
-            let cure = format!("annotate IngressClass {class} with {}={namespace}", names::CONTROLLER_NAMESPACE);
-            pass.fault(
-                source,
-                Fault::new("RefNotPermitted", format!("Ingresses of other namespaces are left out; {cure}")),
-            );
-            continue;
-        }
-        let dns = pass.dns_choice(&key.of(Kind::Ingress), &ingress.metadata).within(dns);
-        let rules = ingress.spec.iter().flat_map(|spec| spec.rules.iter().flatten());
-        let hosts = rules.flat_map(|rule| Host::parse(rule.host.as_deref())).filter(|host| !host.is_any());
-        entries.extend(hosts.map(|host| Entry {
-            host,
-            port: None,
-            dns: dns.clone(),
-            ingress: Some(key.of(Kind::Ingress)),
-        }));
-    }
-    entries
 }
 
 /// The tunnel that `user` names by a namespace, if any, and a name. With none, the default.

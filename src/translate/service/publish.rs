@@ -5,7 +5,7 @@ use crate::api::{condition::PENDING, gateway::ObjectRef, tunnel::NetworkRoute};
 use crate::model::chain::{Chain, Share};
 use crate::model::route::{Action, Destination, Forward, HeaderEdits, Matcher, PathMatch, Rule};
 use crate::model::upstream::{Tls, Transport, Upstream};
-use crate::model::{Fault, Key, Source, hostname::Host};
+use crate::model::{Fault, Key, Kind, Source, hostname::Host};
 use crate::translate::annotations::DnsChoice;
 use crate::translate::sites::{Claim, Site, Stream};
 use crate::translate::{Pass, backends::PortRef, references};
@@ -21,6 +21,14 @@ pub struct Entry {
     pub dns: DnsChoice,
     /// Another controller's, that has the host.
     pub ingress: Option<Source>,
+    /// It takes the host from no one.
+    pub gives_way: bool,
+}
+
+impl Entry {
+    pub fn new(host: Host, port: Option<String>, dns: DnsChoice) -> Self {
+        Self { host, port, dns, ingress: None, gives_way: false }
+    }
 }
 
 /// How a backend is dialled, where that is not as its port says.
@@ -57,7 +65,7 @@ pub fn entries(text: &str, dns: &DnsChoice) -> Result<Vec<Entry>, Fault> {
             host if host.is_any() => {
                 Err(Fault::new("InvalidHostname", format!("{word:?} names no host; write one such as *.example.com")))
             }
-            host => Ok(Entry { host, port, dns: dns.clone(), ingress: None }),
+            host => Ok(Entry::new(host, port, dns.clone())),
         }
     };
     text.split(|c: char| c == ',' || c.is_whitespace()).filter(|word| !word.is_empty()).map(entry).collect()
@@ -87,8 +95,13 @@ impl Publisher {
     }
 
     pub fn add(&mut self, pass: &mut Pass, service: &Key, entry: &Entry, dialling: &Dialling) {
-        let parents = entry.ingress.iter().map(|ingress| (ingress.clone(), None)).collect();
-        let claim = Claim { parents, ..Claim::new(entry.host.clone(), &self.source, self.created, entry.dns.clone()) };
+        let bound = Some(service.of(Kind::Service)).filter(|service| *service != self.source);
+        let parents = entry.ingress.iter().cloned().chain(bound).map(|parent| (parent, None)).collect();
+        let claim = Claim {
+            parents,
+            placeholder: entry.gives_way,
+            ..Claim::new(entry.host.clone(), &self.source, self.created, entry.dns.clone())
+        };
         // A hostname that cannot be served keeps its place and its record, and answers 503.
         let failed = |fault| vec![Leg { protocol: Protocol::Http, upstream: Err(fault), plain_only: false }];
         for Leg { protocol, upstream, plain_only } in
