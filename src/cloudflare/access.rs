@@ -6,7 +6,8 @@ use super::mark::{Owner, object_digest};
 use super::{Action, Change, Client, Error, Journal, error::found};
 use crate::api::access_policy::{AccessMemory, AccessSpec};
 use crate::model::dns::{Zone, zone_of};
-use crate::model::{Fault, Key, hostname::Host};
+use crate::model::hostname::{Host, lies_in};
+use crate::model::{Fault, Key};
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use std::collections::{BTreeMap, BTreeSet};
@@ -120,7 +121,13 @@ impl<J: Journal<AccessMemory>> Run<'_, J> {
     /// An application stops a hostname's visitors wherever it is hosted.
     async fn leads_here(&self, host: &Host, address: Option<&str>, zones: &[Zone]) -> Result<(), Error> {
         let Some((address, zone)) = address.zip(zone_of(zones, host.as_str())) else { return Ok(()) };
-        let records = super::dns::addresses_of(self.client, self.owner, &zone.id, host).await?;
+        let mut records = Vec::new();
+        for name in [host.clone()].into_iter().chain(host.wider()).filter(|it| lies_in(it.as_str(), &zone.name)) {
+            records = super::dns::addresses_of(self.client, self.owner, &zone.id, &name).await?;
+            if !records.is_empty() {
+                break;
+            }
+        }
         records.iter().find(|record| record.value.content != address).map_or(Ok(()), |record| {
             let message = format!(
                 "{host} leads to {}, and an application would stop its visitors; point it at the tunnel first",

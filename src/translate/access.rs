@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 pub struct AccessPlan {
     pub object: Arc<CloudflareAccessPolicy>,
-    /// Those that are to have an application. Where DNS is not ours, with the one address that a record may have.
+    /// Those that are to have an application. With the one address that a record may have, unless it is balanced.
     pub hosts: BTreeMap<Host, Option<String>>,
     /// Why it does not guard all that it names.
     pub fault: Option<Fault>,
@@ -208,7 +208,7 @@ pub(super) fn plan(pass: &mut Pass) {
         ];
         let address = |host: &Host, tunnel: &Key| {
             let is_ours = pass.wanted_children.contains(&record_key(tunnel, host).of(Kind::DnsRecord));
-            (!is_ours).then(|| pass.address_of(tunnel).unwrap_or_default())
+            (!(is_ours && pass.balanced.contains_key(host))).then(|| pass.address_of(tunnel).unwrap_or_default())
         };
         let hosts = won.into_iter().map(|(host, (_, tunnel))| (host.clone(), address(host, tunnel))).collect();
         let plan = AccessPlan { object: object.clone(), hosts, fault: faults.into_iter().flatten().next() };
