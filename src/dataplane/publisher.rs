@@ -164,10 +164,14 @@ impl Publisher<'_> {
             let now: Vec<_> = listener.routes.extract_if(.., |route| held.contains(&route.rule.source)).collect();
             let Some(before) = self.accepted.listeners.get(name) else { return !held.contains(&listener.source) };
             let is_kept = |source: &Source| held.contains(source) && !outdated.contains(source);
-            let routes: Vec<_> = before.routes.iter().filter(|route| is_kept(&route.rule.source)).collect();
-            let chains = if held.contains(&listener.source) { before.chains.as_slice() } else { &[] };
+            let of = |source: &Source| now.iter().filter(|it| it.rule.source == *source).collect::<Vec<_>>();
+            let kept = before.routes.iter().filter(|route| is_kept(&route.rule.source));
+            let routes: Vec<_> = kept.filter_map(|route| route.held_under(&of(&route.rule.source))).collect();
+            let mut chains: &[Chain] = &[];
             if held.contains(&listener.source) {
-                (listener.origin, listener.chains) = (before.origin.clone(), before.chains.clone());
+                let under = |chain: &Chain| chain.held_under(&listener.source.key.namespace, &listener.chains);
+                (listener.origin, listener.chains) = (before.origin.clone(), before.chains.iter().map(under).collect());
+                chains = &listener.chains;
             }
             let upstreams =
                 routes.iter().flat_map(|route| route.upstreams()).chain(chains.iter().flat_map(Chain::upstreams));
@@ -175,8 +179,7 @@ impl Publisher<'_> {
                 let last = || self.accepted.endpoints.get(&upstream.target).cloned().unwrap_or_default();
                 model.endpoints.entry(upstream.target.clone()).or_insert_with(last);
             }
-            let of = |source: &Source| now.iter().filter(|it| it.rule.source == *source).collect::<Vec<_>>();
-            listener.routes.extend(routes.into_iter().map(|route| route.held_under(&of(&route.rule.source))));
+            listener.routes.extend(routes);
             true
         });
         // What is held may name certificates that nothing else does. Those that others share go on being renewed.

@@ -45,6 +45,14 @@ impl Chain {
         Self { server_name, tls: None, stream: Some(Vec::new()) }
     }
 
+    /// An earlier version of a chain, of a listener in `namespace`, closed unless `now` still has the right to it.
+    pub fn held_under(&self, namespace: &str, now: &[Self]) -> Self {
+        let closed = Self::closed(self.server_name.clone());
+        let same = now.iter().find(|it| it.server_name == self.server_name && **it != closed);
+        let is_allowed = |same: &Self| self.upstreams().all(|it| it.may_be_held(namespace, same.upstreams()));
+        if same.is_some_and(is_allowed) { self.clone() } else { closed }
+    }
+
     pub fn upstreams(&self) -> impl Iterator<Item = &Upstream> {
         self.stream.iter().flatten().filter_map(|share| share.upstream.as_ref())
     }

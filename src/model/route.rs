@@ -216,14 +216,18 @@ impl Rule {
 }
 
 impl Route {
-    /// An earlier version of a route, under the Access that `now`, its source's present routes, are under.
-    pub fn held_under(&self, now: &[&Self]) -> Self {
-        let is_open = |route: &&Self| !route.is_closed && route.guard.is_none();
-        match now.iter().filter(|it| it.host == self.host).min_by_key(|it| (!it.is_closed, is_open(it))) {
-            Some(same) if !same.is_closed => Self { guard: same.guard.clone(), ..self.clone() },
-            None if now.iter().all(is_open) => self.clone(),
-            _ => Self { is_closed: true, rule: self.rule.refusing(503), ..self.clone() },
-        }
+    /// An earlier version of a route, with no host, grant or way past Access that its source's present routes lack.
+    pub fn held_under(&self, now: &[&Self]) -> Option<Self> {
+        let now = now.iter().filter(|it| it.host == self.host);
+        let strictest = now.clone().min_by_key(|it| (!it.is_closed, it.guard.is_none()))?;
+        let (guard, present) = (strictest.guard.clone(), || now.clone().flat_map(|it| it.upstreams()));
+        Some(if strictest.is_closed {
+            Self { is_closed: true, rule: self.rule.refusing(503), ..self.clone() }
+        } else if self.upstreams().all(|it| it.may_be_held(&self.rule.source.key.namespace, present())) {
+            Self { guard, ..self.clone() }
+        } else {
+            Self { guard, rule: self.rule.refusing(500), ..self.clone() }
+        })
     }
 
     /// Gateway API's precedence, which also satisfies Ingress: the route that sorts first is tried first.

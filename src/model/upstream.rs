@@ -61,6 +61,14 @@ impl Upstream {
         }
     }
 
+    /// Whether the last good version of an object in `namespace` may go on dialling it. What may need a ReferenceGrant
+    /// is known to have one only while it is among the present version's upstreams.
+    pub fn may_be_held<'a>(&self, namespace: &str, mut present: impl Iterator<Item = &'a Self>) -> bool {
+        let has_identity = |it: &Self| it.transport.tls.as_ref().is_some_and(|tls| tls.identity.is_some());
+        (*self.target.service.namespace == *namespace && !has_identity(self))
+            || present.any(|it| it.target.service == self.target.service && (has_identity(it) || !has_identity(self)))
+    }
+
     pub fn certificates(&self) -> impl Iterator<Item = &String> {
         self.transport.tls.iter().flat_map(|tls| tls.roots.iter().chain(&tls.identity))
     }
