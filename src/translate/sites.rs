@@ -40,6 +40,8 @@ pub struct Claim {
     pub created: i64,
     pub one_label: bool,
     pub plain_only: bool,
+    /// These are narrower listeners', and do not inherit its rules.
+    pub except: Vec<Host>,
     pub rules: Vec<Arc<Rule>>,
     pub dns: DnsChoice,
     /// It gives way to any route's claim, as a listener's own hostname does.
@@ -99,6 +101,7 @@ impl Claim {
             created,
             one_label: false,
             plain_only: false,
+            except: Vec::new(),
             rules,
             dns,
             placeholder: false,
@@ -157,6 +160,7 @@ pub fn virtual_hosts<'a>(claims: impl IntoIterator<Item = &'a Claim>) -> Vec<(&'
         }
         let patterns = std::iter::once(host.clone()).chain(host.wider());
         let claims = patterns.flat_map(|pattern| by_host.get(&pattern).into_iter().flatten());
+        let claims = claims.filter(|claim| !claim.except.iter().any(|other| other.covers(host)));
         // Access guards a hostname whole, and so also the rules that it inherits.
         let counts = |claim: &&&Claim| !claim.rules.is_empty() || claim.gate != Gate::Open;
         let own = || by_host[host].iter().filter(counts).map(|claim| &claim.gate);

@@ -53,6 +53,12 @@ impl ListenerState<'_> {
         claims
     }
 
+    /// Whether this HTTPS listener serves `host` in place of an HTTP one. A later owner's must name that very host.
+    fn takes(&self, host: &Host, from: &Self) -> bool {
+        let names_it = || self.host == *host || self.claims.iter().any(|claim| claim.host == *host);
+        self.host.covers(host) && (self.seniority <= from.seniority || names_it())
+    }
+
     /// A tunnel carries no port, so of the listeners for one host the usual port wins, and then the lowest.
     fn order(&self) -> (bool, i32) {
         (self.spec.port != if self.protocol == Protocol::Http { 80 } else { 443 }, self.spec.port)
@@ -76,9 +82,13 @@ pub(super) fn add_sites(pass: &mut Pass, gateway: &GatewayState) {
     for listener in of(Protocol::Http) {
         let mut claims = listener.public_claims();
         if Some(listener.order()) == plain_port {
-            claims.iter().for_each(|claim| lend(claim, &mut secure));
+            let is_narrower = |it: &&ListenerState| {
+                it.shares_port_with(listener) && it.host != listener.host && listener.host.covers(&it.host)
+            };
+            let narrower: Vec<_> = of(Protocol::Http).filter(is_narrower).map(|it| it.host.clone()).collect();
+            claims.iter().for_each(|claim| lend(listener, claim, &narrower, &mut secure));
         }
-        claims.retain(|claim| !secure.iter().any(|(other, _)| other.host.covers(&claim.host)));
+        claims.retain(|claim| !secure.iter().any(|(other, _)| other.takes(&claim.host, listener)));
         pass.sites.push(site(listener, claims));
     }
     pass.sites.extend(secure.into_iter().map(|(listener, claims)| site(listener, claims)));
@@ -101,14 +111,19 @@ pub(super) fn add_sites(pass: &mut Pass, gateway: &GatewayState) {
 }
 
 /// Where an HTTPS listener has the host, an HTTP listener's rules are still for the visitors who came without TLS.
-fn lend(claim: &Claim, secure: &mut [(&ListenerState, Vec<Claim>)]) {
-    let hosts: Vec<_> = secure.iter().map(|(listener, _)| listener.host.clone()).collect();
+/// `narrower` are the hosts of the other HTTP listeners that `from` covers.
+fn lend(from: &ListenerState, claim: &Claim, narrower: &[Host], secure: &mut [(&ListenerState, Vec<Claim>)]) {
+    let listeners: Vec<_> = secure.iter().map(|(listener, _)| *listener).collect();
     for (listener, claims) in secure {
-        let Some(host) = claim.host.intersect(&listener.host) else { continue };
-        if hosts.iter().any(|other| other.covers(&host) && other.specificity() > listener.host.specificity()) {
+        let Some(host) = claim.host.intersect(&listener.host).filter(|host| listener.takes(host, from)) else {
+            continue;
+        };
+        let goes_first =
+            |it: &&ListenerState| it.host.specificity() > listener.host.specificity() && it.takes(&host, from);
+        if listeners.iter().any(goes_first) || narrower.iter().any(|other| other.covers(&host)) {
             continue;
         }
-        let mut lent = Claim { host, plain_only: true, ..claim.clone() };
+        let mut lent = Claim { host, plain_only: true, except: narrower.to_vec(), ..claim.clone() };
         if lent.host != claim.host {
             (lent.placeholder, lent.dns.publish) = (true, Publish::No);
         }
