@@ -2,14 +2,13 @@
 
 use super::text::{regex, string};
 use super::{access, action, lots, shared, table::Table};
-use crate::model::route::{Matcher, PathMatch, Route, TextMatch};
+use crate::model::route::{Matcher, PathMatch, Route, TextMatch, VISITOR_HEADERS};
 use crate::model::{Origin, hostname::Host};
 use envoy_types::pb::envoy::config::core::v3::header_value_option::HeaderAppendAction;
 use envoy_types::pb::envoy::config::route::v3::{self as route, route_match::PathSpecifier};
 
 const VISITOR: &str = "%REQ(cf-connecting-ip)%";
 const PEER: &str = "%DOWNSTREAM_DIRECT_REMOTE_ADDRESS_WITHOUT_PORT%";
-const UNTRUSTED: [&str; 3] = ["forwarded", "x-forwarded-port", "x-envoy-external-address"];
 
 const MISDIRECTED: u32 = 421;
 
@@ -48,11 +47,12 @@ pub fn configuration(
     let mut forwarded =
         vec![("x-forwarded-for", address), ("x-real-ip", address), ("x-forwarded-host", "%REQ(:authority)%")];
     forwarded.extend((address == PEER).then_some(("cf-connecting-ip", PEER)));
+    let untrusted = VISITOR_HEADERS.into_iter().filter(|name| address == PEER || *name != "cf-connecting-ip");
     route::RouteConfiguration {
         name: name.into(),
         virtual_hosts: served.chain(others).collect(),
         ignore_port_in_host_matching: true,
-        request_headers_to_remove: forwarded.iter().map(|(name, _)| *name).chain(UNTRUSTED).map(String::from).collect(),
+        request_headers_to_remove: untrusted.map(String::from).collect(),
         request_headers_to_add: forwarded
             .into_iter()
             .map(|(name, format)| action::header(name, format.into(), HeaderAppendAction::OverwriteIfExistsOrAdd))

@@ -119,6 +119,24 @@ pub enum HeaderEdit {
     Remove(String),
 }
 
+impl HeaderEdit {
+    pub fn name(&self) -> &str {
+        let (Self::Set(name, _) | Self::Add(name, _) | Self::Remove(name)) = self;
+        name
+    }
+}
+
+/// These tell of the visitor, so Envoy removes them, or writes them afresh, before a rule's edits.
+pub const VISITOR_HEADERS: [&str; 7] = [
+    "x-forwarded-for",
+    "x-real-ip",
+    "x-forwarded-host",
+    "cf-connecting-ip",
+    "forwarded",
+    "x-forwarded-port",
+    "x-envoy-external-address",
+];
+
 #[derive(Clone, Debug, PartialEq, Hash, Serialize, Deserialize)]
 pub enum Action {
     Forward(Forward),
@@ -135,7 +153,7 @@ pub struct Forward {
     pub timeout: Option<Duration>,
     pub attempt_timeout: Option<Duration>,
     pub retry: Option<Retry>,
-    /// Each gets a copy of so many requests in a million.
+    /// Each gets a copy of the requests whose lot is below its number: see [`Matcher::lots`].
     pub mirrors: Vec<(Upstream, u32)>,
 }
 

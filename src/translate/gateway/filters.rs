@@ -2,7 +2,7 @@
 
 use super::backend::Dialer;
 use crate::api::gateway::{self, Filter, HeaderModifier, PathModifier};
-use crate::model::route::{Cors, HeaderEdit, HeaderEdits, PathEdit, Redirect, TextMatch};
+use crate::model::route::{Cors, HeaderEdit, HeaderEdits, PathEdit, Redirect, TextMatch, VISITOR_HEADERS};
 use crate::model::{Fault, upstream::Upstream};
 use std::sync::Arc;
 
@@ -27,9 +27,9 @@ impl Filters {
     pub fn and(mut self, dialer: &mut Dialer, written: &[Filter]) -> Result<Self, Fault> {
         for filter in written {
             if let Some(modifier) = &filter.request_header_modifier {
-                self.edits.request.extend(header_edits(modifier)?);
+                append(&mut self.edits.request, header_edits(modifier)?);
             } else if let Some(modifier) = &filter.response_header_modifier {
-                self.edits.response.extend(header_edits(modifier)?);
+                append(&mut self.edits.response, header_edits(modifier)?);
             } else if let Some(written) = &filter.request_redirect {
                 self.redirect = Some(redirect(written)?);
             } else if let Some(rewrite) = &filter.url_rewrite {
@@ -49,9 +49,23 @@ impl Filters {
         Ok(self)
     }
 
-    pub fn only_edits_headers(&self) -> bool {
+    /// Envoy's weighted backends can differ only in headers, and every other edit of a header overrides theirs.
+    pub fn fit_a_weighted_backend(&self, rule: &Self) -> bool {
+        let is_in = |edits: &[HeaderEdit], own: &HeaderEdit| edits.iter().any(|it| it.name() == own.name());
         *self == Self { edits: self.edits.clone(), ..Self::default() }
+            && !self
+                .edits
+                .request
+                .iter()
+                .any(|it| is_in(&rule.edits.request, it) || VISITOR_HEADERS.contains(&it.name()))
+            && !self.edits.response.iter().any(|it| is_in(&rule.edits.response, it))
     }
+}
+
+/// Envoy removes before it adds, so a removal must also drop the edits before it.
+fn append(edits: &mut Vec<HeaderEdit>, later: Vec<HeaderEdit>) {
+    edits.retain(|edit| !later.contains(&HeaderEdit::Remove(edit.name().into())));
+    edits.extend(later);
 }
 
 /// How many requests in a million.

@@ -88,18 +88,24 @@ fn outcomes(dialer: &mut Dialer, rule: &RouteRule) -> Result<Vec<Outcome>, Fault
         let destination = Destination { upstream, weight: weight(backend), edits: own.edits.clone() };
         shares.extend((destination.weight > 0).then_some((backend, own, destination)));
     }
-    if shares.iter().all(|(_, own, _)| own.only_edits_headers()) {
+    if shares.iter().all(|(_, own, _)| own.fit_a_weighted_backend(&filters)) {
         let destinations = shares.into_iter().map(|(.., destination)| destination).collect();
         return Ok(vec![Outcome { lots: None, action: action(dialer, rule, &filters, destinations)?, filters }]);
     }
-    // Envoy's weighted backends can differ only in headers, so each of these gets a rule and a share of the lots.
+    // Otherwise each backend gets a rule and a share of the lots.
     let (total, mut sum): (u64, u64) = (shares.iter().map(|(.., it)| u64::from(it.weight)).sum(), 0);
     let split = shares.into_iter().map(|(backend, _, destination)| {
+        let before = sum;
         sum += u64::from(destination.weight);
-        let filters = filters.clone().and(dialer, &backend.filters)?;
+        let [first, end] = [before, sum].map(|weight| weight * u64::from(MILLION) / total);
+        let mut filters = filters.clone().and(dialer, &backend.filters)?;
+        // A mirror goes by the same lot as the route.
+        for (_, lots) in &mut filters.mirrors {
+            *lots = (first + (end - first) * u64::from(*lots) / u64::from(MILLION)) as u32;
+        }
         let action =
             action(dialer, rule, &filters, vec![Destination { edits: HeaderEdits::default(), ..destination }])?;
-        Ok(Outcome { lots: (sum < total).then_some((sum * u64::from(MILLION) / total) as u32), filters, action })
+        Ok(Outcome { lots: (sum < total).then_some(end as u32), filters, action })
     });
     split.collect()
 }
