@@ -2,6 +2,7 @@
 //! whole route table for one pattern.
 
 use regex_syntax::ast::{self, Ast, ClassSet, ClassSetItem, RepetitionKind, RepetitionRange};
+use std::ops::Range;
 
 /// In instructions, counted high. Envoy's own limit is set above it.
 pub const MAX_PROGRAM: u64 = 20_000;
@@ -32,7 +33,7 @@ pub const SCRIPTS: &str = "\
 /// Returns its size in instructions.
 pub fn check(pattern: &str) -> Result<u64, String> {
     let verdict = || {
-        let respelt = respell(pattern)?;
+        let (respelt, _) = respell(pattern)?;
         let tree = ast::parse::ParserBuilder::new().octal(true).nest_limit(100).build().parse(&respelt);
         match size(&tree.map_err(|error| error.kind().to_string())?, MAX_REPEAT)? {
             _ if pattern.is_empty() => Err("it is empty; write ^$ to match empty text".into()),
@@ -43,9 +44,16 @@ pub fn check(pattern: &str) -> Result<u64, String> {
     verdict().map_err(|why: String| format!("{pattern:?} is not a regular expression that RE2 takes: {why}"))
 }
 
-/// Spells what RE2 reads as plain text so that Rust's parser does too.
-fn respell(pattern: &str) -> Result<String, String> {
-    let (mut out, mut rest, mut in_class) = (String::new(), pattern, false);
+/// For a pattern that is to match in the middle of a text, where an anchor would match nothing.
+pub fn unanchored(pattern: &str) -> String {
+    let (mut out, (_, anchors)) = (pattern.to_owned(), respell(pattern).unwrap_or_default());
+    anchors.into_iter().rev().for_each(|anchor| out.replace_range(anchor, "(?:)"));
+    out
+}
+
+/// Spells what RE2 reads as plain text so that Rust's parser does too. Also returns where `pattern` has anchors.
+fn respell(pattern: &str) -> Result<(String, Vec<Range<usize>>), String> {
+    let (mut out, mut anchors, mut rest, mut in_class) = (String::new(), Vec::new(), pattern, false);
     while let Some(first) = rest.chars().next() {
         let mut length = first.len_utf8();
         let second = rest[length..].chars().next();
@@ -90,9 +98,13 @@ fn respell(pattern: &str) -> Result<String, String> {
             ('{', _) if !in_class && !is_count(rest) => out += "\\{",
             _ => out.push(first),
         }
+        if !in_class && matches!(&rest[..length], "^" | "$" | "\\A" | "\\z") {
+            let at = pattern.len() - rest.len();
+            anchors.push(at..at + length);
+        }
         rest = &rest[length..];
     }
-    Ok(out)
+    Ok((out, anchors))
 }
 
 /// Whether `text` starts with `{n}`, `{n,}` or `{n,m}`.
@@ -180,7 +192,14 @@ fn members(item: &ClassSetItem) -> Result<u64, String> {
 
 #[cfg(test)]
 mod tests {
-    use super::check;
+    use super::{check, unanchored};
+
+    #[test]
+    fn every_anchor_goes_and_nothing_else() {
+        assert_eq!(unanchored(r"(?i)^Get$|\AList\z"), "(?i)(?:)Get(?:)|(?:)List(?:)");
+        let kept = r"[^$][a^]\^\$\Q^$\E\p{^Greek}\\A";
+        assert_eq!(unanchored(kept), kept);
+    }
 
     #[test]
     fn it_follows_re2_where_rust_differs() {

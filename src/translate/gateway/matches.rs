@@ -3,7 +3,7 @@
 use super::filters::unsupported;
 use crate::api::gateway::{GrpcMethod, Match, Method, NamedMatch};
 use crate::model::route::{Matcher, PathMatch, TextMatch};
-use crate::model::{Fault, Kind};
+use crate::model::{Fault, Kind, pattern::unanchored};
 
 pub fn matcher(kind: Kind, written: &Match) -> Result<Matcher, Fault> {
     let headers = named(&written.headers, str::to_ascii_lowercase)?;
@@ -39,12 +39,6 @@ fn grpc(
         (other, ..) => return Err(unsupported(format!("match type {other} is not known"))),
     };
     Ok(Matcher { path, headers, grpc: Some((service.len(), method.len())), ..Matcher::default() })
-}
-
-/// In the middle of a path, an anchor would match nothing.
-fn unanchored(pattern: &str) -> &str {
-    let pattern = pattern.strip_prefix('^').unwrap_or(pattern);
-    pattern.strip_suffix('$').filter(|rest| !rest.ends_with('\\')).unwrap_or(pattern)
 }
 
 /// Of two matches on one name, only the first counts.
