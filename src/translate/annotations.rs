@@ -99,6 +99,10 @@ impl Pass<'_> {
                 Publish::Undecided
             }
         };
+        if publish == Publish::No && matches!(balance, Balance::Weight(_)) && source.kind != Kind::CloudflareTunnel {
+            let cure = "it has no effect beside dns: \"false\"; remove either, or write a CloudflareLoadBalancer";
+            self.fault(source, invalid(names::LOAD_BALANCER, cure));
+        }
         let takeover =
             metadata.annotation(names::TAKEOVER).map(str::trim).filter(|value| *value != "false").and_then(|value| {
                 let takeover = Takeover::parse(value);

@@ -36,7 +36,11 @@ pub fn translate<'a>(pass: &mut Pass, key: &Key, object: &'a TunnelBinding) -> B
         };
         let fqdn = spec.fqdn.clone().filter(|it| !it.is_empty()).or(pass.settings.default_hostname(&service));
         let outcome = fqdn.ok_or_else(|| no_hostname(&service, "spec.fqdn")).and_then(|fqdn| entries(&fqdn, &dns));
-        let entries = outcome.map_err(|fault| pass.fault(&source, fault)).unwrap_or_default();
+        let entries = outcome.unwrap_or_else(|fault| {
+            pass.fault(&source, fault);
+            pass.keep_records_of(&source);
+            Vec::new()
+        });
         let Some(publisher) = &mut publisher else {
             pass.undecided_hosts.extend(entries.into_iter().map(|entry| entry.host));
             continue;
