@@ -327,3 +327,18 @@ impl Hub {
         crate::channel::update(&self.verdicts, verdicts);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn so_many_pods_of_a_tunnel_are_heard_and_no_more() {
+        let (hub, tunnel) = (Hub::default(), Key::new("a", "b"));
+        for number in 0..150 {
+            let report = Report { pod: number.to_string(), connected: true, ..Report::default() };
+            hub.hear(&tunnel, &Model::default(), report).await;
+        }
+        assert_eq!(hub.hearsay(&tunnel).serving, 100);
+    }
+}
