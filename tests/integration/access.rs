@@ -3,20 +3,20 @@ use edgepod_lab::http::{dial, exchange, fetch, full};
 use edgepod_lab::process::{Process, tool};
 use std::process::Command;
 
-const KIND: &str = "CloudflareAccessPolicy";
-const HOST: &str = "app.example.com";
+pub const KIND: &str = "CloudflareAccessPolicy";
+pub const HOST: &str = "app.example.com";
 const TOKEN_HEADER: &str = "cf-access-jwt-assertion";
 
-fn policy(place: &str, target: &str, more: &str) -> String {
+pub fn policy(place: &str, target: &str, more: &str) -> String {
     object(KIND, place, &format!("{{targetRefs: [{target}], allow: {{emails: [Me@example.com]}}, {more}}}"))
 }
 
-fn as_person(lab: &Lab, host: &str, email: &str) -> String {
+pub fn as_person(lab: &Lab, host: &str, email: &str) -> String {
     let cookie = lab.cloudflare().access.log_in(email);
     lab.get_with(host, "/", &[("cookie", &cookie)]).outcome()
 }
 
-fn domains(lab: &Lab) -> Vec<String> {
+pub fn domains(lab: &Lab) -> Vec<String> {
     let mut names: Vec<_> =
         lab.cloudflare().access.applications.iter().map(|it| text(&it["domain"]).to_owned()).collect();
     names.sort();

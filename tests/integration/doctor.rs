@@ -1,6 +1,6 @@
 use crate::support::*;
 use edgepod_lab::NAMESPACE;
-use edgepod_lab::process::{Process, tool};
+use edgepod_lab::process::{Process, output, tool};
 use std::net::TcpListener;
 
 const HOST: &str = "app.example.com";
@@ -44,6 +44,9 @@ fn faults_of_the_cluster_are_named() {
     assert_eq!(in_pod(&lab).0, "");
     let printed = stdout(&lab.cli(&["doctor"]));
     assert!(printed.ends_with("Nothing is wrong.\n") && !printed.contains('\x1b'), "{printed}");
+    let mut on_terminal = std::process::Command::new("script");
+    on_terminal.env_clear().envs(&lab.env).env("EDGEPOD", env!("CARGO_BIN_EXE_edgepod"));
+    assert_contains(&output(on_terminal.args(["-qec", "\"$EDGEPOD\" doctor", "/dev/null"])), &["\x1b[32m"]);
 
     let enforce = |level: &str| json!({"metadata": {"labels": {"pod-security.kubernetes.io/enforce": level}}});
     lab.cluster.patch("Namespace", NAMESPACE, enforce("baseline"));

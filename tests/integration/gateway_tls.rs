@@ -105,3 +105,59 @@ fn with_publish_https_a_redirect_to_https_does_not_loop() {
     );
     lab.expect("app.example.com", "530");
 }
+
+#[test]
+fn with_publish_https_an_http_listener_still_has_its_hostname_to_itself() {
+    let lab = running_with_gateway();
+    let _backends = ["wide", "app"].map(|name| lab.backend(name));
+    lab.class("secure", "{publishHttps: true, tunnelRef: {namespace: edgepod-system, name: default}}");
+    let on = |section: &str, rule: &str| {
+        let spec = format!("{{parentRefs: [{{name: web, sectionName: {section}}}], rules: [{{{rule}}}]}}");
+        lab.cluster.apply(&object("HTTPRoute", section, &spec));
+    };
+    on("all", &to("wide"));
+    on("https", &to("app"));
+    for (status, hostname) in [(301, "hostname: a.example.com"), (308, "")] {
+        let listeners = format!(
+            "{{name: all, port: 80, protocol: HTTP}}, {{name: one, port: 80, protocol: HTTP, hostname: a.example.com}}, \
+            {{name: https, port: 443, protocol: HTTPS, {hostname}}}"
+        );
+        lab.cluster.apply(&gateway("web", "secure", &listeners));
+        on(
+            "one",
+            &format!("filters: [{{type: RequestRedirect, requestRedirect: {{scheme: https, statusCode: {status}}}}}]"),
+        );
+        lab.expect("a.example.com", "app");
+        settles(|| lab.get_plain("a.example.com", "/").status, status);
+    }
+}
+
+#[test]
+fn a_listener_sets_https_listener_takes_a_gateways_hostname_only_by_naming_it() {
+    let lab = running_with_gateway_and(&["listenersets"]);
+    let _backends = ["app", "set"].map(|name| lab.backend(name));
+    lab.class("secure", "{publishHttps: true, tunnelRef: {namespace: edgepod-system, name: default}}");
+    lab.cluster.apply(&gateway("web", "secure", "{name: http, port: 80, protocol: HTTP}"));
+    lab.cluster.patch("Gateway", "web", json!({"spec": {"allowedListeners": {"namespaces": {"from": "All"}}}}));
+    lab.cluster.apply(&route("app", "app.example.com", &format!("{{{}}}", to("app"))));
+    lab.cluster.apply(&object(
+        "ListenerSet",
+        "set",
+        "{parentRef: {name: web}, listeners: [{name: https, port: 443, protocol: HTTPS}]}",
+    ));
+    let on_set = |host: &str| {
+        let spec = format!(
+            "{{parentRefs: [{{kind: ListenerSet, name: set}}], hostnames: ['{host}'], rules: [{{{}}}]}}",
+            to("set")
+        );
+        lab.cluster.apply(&object("HTTPRoute", "set", &spec));
+    };
+    on_set("*.example.com");
+    lab.expect("other.example.com", "set");
+    lab.expect("app.example.com", "app");
+    on_set("app.example.com");
+    lab.expect("app.example.com", "set");
+    assert_eq!(lab.get_plain("app.example.com", "/").outcome(), "app");
+    lab.cluster.apply(&crate::access::policy("set", "{kind: ListenerSet, name: set}", ""));
+    lab.expect("app.example.com", "302");
+}

@@ -127,6 +127,16 @@ fn a_proxy_gets_its_own_tunnel_and_nothing_else() {
     flood.args(["-H", "Authorization: Bearer nonsense", "https://127.0.0.1:17601/v1/model?[1-50]"]);
     eventually("one address has had its share of reviews", || output(&mut flood).contains("429").then_some(()));
     assert_eq!(fetch("nonsense"), "401", "another has not");
+    for pid in [std::process::id() as i32, lab.process().pid()] {
+        output(Command::new("prlimit").args([&format!("--pid={pid}"), "--nofile=4096:"]));
+    }
+    eventually("a connection past the limit waits", || {
+        let connect = |_| (sleep(Duration::from_millis(1)), edgepod_lab::http::dial(([127, 0, 0, 1], 17601).into()));
+        let _crowd: Vec<_> = (0..1024).map(connect).collect();
+        let late = Command::new("curl").args(["-sk", "-m1", "--noproxy", "*", "https://127.0.0.1:17601/"]).status();
+        (late.unwrap().code() == Some(28)).then_some(())
+    });
+    assert_eq!(fetch("nonsense"), "401");
     let pod = lab.cluster.field("Deployment", "team/edgepod-proxy-web", "/spec/template").to_string();
     assert!(
         !pod.contains("TOKEN_FILE\",\"value\":\"/etc") && !pod.contains("\"secret\"") && !pod.contains(&team),

@@ -3,11 +3,11 @@ use edgepod_lab::http::{Reply, dial, exchange, fetch, full, pipe};
 use edgepod_lab::{pki::Authority, usage::Usage};
 use std::net::{SocketAddr, UdpSocket};
 
-fn node(port: u16) -> SocketAddr {
+pub fn node(port: u16) -> SocketAddr {
     ([192, 0, 2, 10], port).into()
 }
 
-fn with_lan() -> Lab {
+pub fn with_lan() -> Lab {
     let mut lab = lab();
     lab.cluster.install_gateway_api();
     lab.cluster.install_gateway_kinds("", &["grpcroutes", "udproutes"]);
@@ -15,7 +15,7 @@ fn with_lan() -> Lab {
     lab
 }
 
-fn on_lan(lab: &Lab, host: &str, headers: &[(&str, &str)]) -> Reply {
+pub fn on_lan(lab: &Lab, host: &str, headers: &[(&str, &str)]) -> Reply {
     let request =
         headers.iter().fold(http::Request::get("/").header("host", host), |it, (name, value)| it.header(*name, *value));
     lab.runtime.block_on(fetch(node(18080), request.body(full("")).unwrap()))

@@ -1,6 +1,7 @@
 //! edgepod as a whole, against a real API server, Envoy and cloudflared. Each test has a lab of its own.
 
 mod access;
+mod access_reach;
 mod backends;
 mod chart;
 mod check;
@@ -11,6 +12,7 @@ mod dns;
 mod dns_safety;
 mod doctor;
 mod gateway;
+mod gateway_filters;
 mod gateway_property;
 mod gateway_streams;
 mod gateway_tls;
@@ -18,6 +20,7 @@ mod handoff;
 mod ingress;
 mod ingress_tunnels;
 mod lan;
+mod last_good;
 mod limits;
 mod load_balancers;
 mod monitoring;

@@ -236,3 +236,23 @@ fn any_service_is_published_by_annotation_or_by_a_binding() {
     lab.cluster.delete("TunnelBinding", "site");
     settles(|| lab.cloudflare().record_names(), ["app.example.com", "old.example.org"]);
 }
+
+#[test]
+fn a_slip_in_a_binding_loses_no_record_and_an_idle_annotation_is_reported() {
+    let lab = running();
+    let _app = lab.backend("app");
+    let bind = |fqdn: &str| {
+        let subject = json!({"name": "app", "spec": {"fqdn": fqdn}});
+        lab.put(json!({"kind": "TunnelBinding", "metadata": metadata("site"), "subjects": [subject]}));
+    };
+    bind("site.example.org");
+    lab.expect("site.example.org", "app");
+    bind("https://site.example.org");
+    lab.cluster.expect("TunnelBinding", "site", "Ready", "False/InvalidHostname");
+    lab.publish("later", "later.example.org", "app");
+    assert_eq!(lab.cloudflare().record_names(), ["later.example.org", "site.example.org"]);
+
+    lab.annotate("Ingress", "later", &ours("dns"), "false");
+    lab.annotate("Ingress", "later", &ours("load-balancer"), "true");
+    assert_contains(&lab.cluster.expect_event("Ingress", "later", "InvalidAnnotation"), &["CloudflareLoadBalancer"]);
+}
