@@ -66,6 +66,13 @@ fn cloudflared_access_reaches_tcp_and_both_modes_of_tls() {
     assert_eq!(lab.metric("edgepod_xds_rejections"), 0.0);
     assert!(!lab.process().log().contains("PRIVATE KEY"));
 
+    lab.annotate("Gateway", "web", "tcp.tunnel.cloudflare.unmango.dev/db", "db.example.com:5432");
+    lab.cluster.expect_event("Gateway", "web", "InvalidAnnotation");
+    lab.publish("later", "later.example.com", "web");
+    assert!(lab.keeps_record("db.example.com"));
+    lab.cluster.delete("Ingress", "later");
+    lab.annotate("Gateway", "web", "tcp.tunnel.cloudflare.unmango.dev/db", "db.example.com");
+
     lab.cluster.apply(&gateway("web", "cloudflare", "{name: http, port: 80, protocol: HTTP}"));
     settles(|| lab.cluster.field("CloudflareTunnel", DEFAULT_TUNNEL, "/status/originPorts"), json!({"http": 17610}));
     settles(|| lab.cloudflare().record_names(), ["both.example.org"]);

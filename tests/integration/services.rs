@@ -250,7 +250,7 @@ fn a_slip_in_a_binding_loses_no_record_and_an_idle_annotation_is_reported() {
     bind("https://site.example.org");
     lab.cluster.expect("TunnelBinding", "site", "Ready", "False/InvalidHostname");
     lab.publish("later", "later.example.org", "app");
-    assert_eq!(lab.cloudflare().record_names(), ["later.example.org", "site.example.org"]);
+    assert!(lab.keeps_record("site.example.org"));
 
     lab.annotate("Ingress", "later", &ours("dns"), "false");
     lab.annotate("Ingress", "later", &ours("load-balancer"), "true");

@@ -115,6 +115,8 @@ pub trait Shortcuts {
     fn publish(&self, place: &str, host: &str, service: &str);
     fn get_with(&self, host: &str, path: &str, headers: &[(&str, &str)]) -> edgepod_lab::http::Reply;
     fn zone_id(&self, name: &str) -> String;
+    /// Whether a DnsRecord stays for the host. A deletion reaches Cloudflare only seconds later.
+    fn keeps_record(&self, host: &str) -> bool;
     /// A GatewayClass with a CloudflareGatewayConfig of that spec.
     fn class(&self, name: &str, config: &str);
     /// Applies a CloudflareTunnel and waits for its id.
@@ -159,6 +161,11 @@ impl Shortcuts for Lab {
         let spec =
             format!("{{controllerName: cloudflare.unmango.dev/gateway-controller, parametersRef: {parameters}}}");
         self.cluster.apply(&object("GatewayClass", name, &spec));
+    }
+
+    fn keeps_record(&self, host: &str) -> bool {
+        let stays = |record: &Value| record["metadata"]["deletionTimestamp"].is_null();
+        self.cluster.list("DnsRecord").iter().any(|it| it["spec"]["record"]["cnameRecord"]["name"] == host && stays(it))
     }
 
     fn zone_id(&self, name: &str) -> String {

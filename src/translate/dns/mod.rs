@@ -9,7 +9,7 @@ use crate::api::condition::{self, PENDING};
 use crate::api::dns_record::{CnameRecord, DnsRecord, DnsRecordSpec, Record, RecordChoice};
 use crate::api::{LocalRef, TemplateMetadata, names};
 use crate::model::dns::{Intent, Takeover, is_address};
-use crate::model::{Fault, Key, Kind, Source, digest, hostname::Host};
+use crate::model::{Fault, Key, Kind, digest, hostname::Host};
 pub(super) use hostnames::Hostname;
 use std::collections::BTreeMap;
 
@@ -105,9 +105,9 @@ impl Pass<'_> {
         self.wanted_children.contains(&record) && !is_ready && !self.balanced.contains_key(host)
     }
 
-    /// For an object whose hostnames cannot be read: those that it had keep their records.
-    pub(super) fn keep_records_of(&mut self, source: &Source) {
-        let (front, records) = (source.to_string(), self.snapshot.dns_records.values());
+    /// For a site's front whose hostnames cannot be read: those that it had keep their records.
+    pub(super) fn keep_records_of(&mut self, front: &impl ToString) {
+        let (front, records) = (front.to_string(), self.snapshot.dns_records.values());
         let own = records.filter(|record| record.metadata.annotation(names::SERVED_BY) == Some(&front));
         self.undecided_hosts
             .extend(own.filter_map(|record| Host::parse(Some(&record.spec.record.chosen()?.1.name)).ok()));

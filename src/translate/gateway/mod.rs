@@ -195,6 +195,9 @@ impl<'a> GatewayState<'a> {
         self.listeners.first().into_iter().for_each(|of_gateway| dns = dns.within(&of_gateway.dns));
         let mut added: Vec<_> =
             specs.iter().map(|spec| ListenerState::new(pass, spec, &owner, &self.source, &dns)).collect();
+        if added.iter().any(|it| it.protocol == listener::Protocol::Tcp && it.refusal.is_some()) {
+            pass.keep_records_of(&self.source.key);
+        }
         for listener in &mut added {
             listener.refuse(self.accepted_listeners().find_map(|earlier| listener.conflict_with(earlier)));
         }
