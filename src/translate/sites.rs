@@ -241,7 +241,7 @@ pub fn across_tunnels(pass: &Pass) -> Holders {
         .filter(|(index, site, it)| on_tunnels[&(site.tunnel.clone(), it.host.clone())] == (*index, it.source.clone()))
         .collect();
     won.sort_by_cached_key(|(_, site, it)| {
-        (!snapshot.dns_records.contains_key(&record_key(&site.tunnel, &it.host)), it.created)
+        (!snapshot.dns_records.contains_key(&record_key(&site.tunnel, &it.host)), it.placeholder, it.created)
     });
     let holder = |site: &Site, claim: &Claim| Holder {
         tunnel: site.tunnel.clone(),

@@ -41,7 +41,16 @@ fn another_controllers_ingress_is_guarded_even_where_it_is_not_followed() {
     assert_eq!(lab.get("other.example.com").outcome(), "traefik");
 
     lab.put(theirs("everywhere", ""));
-    assert_contains(&lab.cluster.expect_event("Ingress", "everywhere", "NoHostname"), &["every hostname"]);
+    lab.put(theirs("team/shut", "*.example.com"));
+    ["everywhere", "shut"]
+        .into_iter()
+        .for_each(|name| drop(lab.cluster.expect_event("Ingress", name, "AccessNotEnforced")));
+    assert_eq!(lab.get("other.example.com").outcome(), "traefik");
+
+    // A wildcard may also come from an Ingress that is followed.
+    lab.put(annotated(theirs("wild", "*.example.org"), json!({})));
+    lab.expect("other.example.org", "traefik");
+    settles(|| at_envoy("outside.example.org", "/"), "401");
 }
 
 #[test]

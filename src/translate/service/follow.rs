@@ -22,40 +22,52 @@ pub(super) fn entries(pass: &mut Pass, source: &Source, class: &str, dns: &DnsCh
     let namespace = &source.key.namespace;
     let home = [names::CONTROLLER_NAMESPACE, HELM_NAMESPACE].into_iter().find_map(|it| object?.metadata.annotation(it));
     let is_controller = pass.settings.trusts(&source.key) || home == Some(namespace);
-    let mut entries = Vec::new();
+    let is_followed = |ingress: &Key| is_controller || ingress.namespace == *namespace;
+    let (mut entries, mut restricted) = (Vec::new(), Vec::new());
     for (key, ingress) in snapshot.ingresses.iter().filter(|(_, it)| ingress::class_name(snapshot, it) == Some(class)) {
         let rules = ingress.spec.iter().flat_map(|spec| spec.rules.iter().flatten());
-        let hosts: Vec<_> = rules.flat_map(|rule| Host::parse(rule.host.as_deref())).collect();
-        let (followed, is_restricted) = (key.of(Kind::Ingress), is_restricted(snapshot, key, ingress));
-        if is_restricted && (hosts.is_empty() || hosts.iter().any(Host::is_any)) {
-            let message = format!(
-                "what has no host is served at every hostname of {source}, where neither Access nor the annotation lan holds for it; give it a host"
-            );
-            pass.fault(&followed, Fault::new("NoHostname", message));
+        let mut hosts: Vec<_> = rules.flat_map(|rule| Host::parse(rule.host.as_deref())).collect();
+        hosts.extend(hosts.is_empty().then(Host::any));
+        if is_followed(key) {
+            let dns = pass.dns_choice(&key.of(Kind::Ingress), &ingress.metadata).within(dns);
+            entries.extend(hosts.iter().filter(|host| !host.is_any()).map(|host| entry(key, host, dns.clone())));
+        } else {
+            let cure = format!("annotate IngressClass {class} with {}={namespace}", names::CONTROLLER_NAMESPACE);
+            let message = format!("Ingresses of other namespaces are left out; {cure}");
+            pass.fault(source, Fault::new("RefNotPermitted", message));
         }
-        let hosts = hosts.into_iter().filter(|host| !host.is_any());
-        let entry = |host, dns| Entry { ingress: Some(followed.clone()), ..Entry::new(host, None, dns) };
-        if is_controller || key.namespace == *namespace {
-            let dns = pass.dns_choice(&followed, &ingress.metadata).within(dns);
-            entries.extend(hosts.map(|host| entry(host, dns.clone())));
-            continue;
-        }
-        let cure = format!("annotate IngressClass {class} with {}={namespace}", names::CONTROLLER_NAMESPACE);
-        pass.fault(
-            source,
-            Fault::new("RefNotPermitted", format!("Ingresses of other namespaces are left out; {cure}")),
-        );
-        // The Service's own hostnames lead to it all the same, so there its restrictions must hold.
-        for host in hosts.filter(|_| is_restricted) {
-            let Some(covering) = own.iter().filter(|it| it.host.covers(&host)).max_by_key(|it| it.host.specificity())
-            else {
-                continue;
-            };
-            let unpublished = entry(host, DnsChoice { publish: Publish::No, ..dns.clone() });
-            entries.push(Entry { port: covering.port.clone(), gives_way: true, ..unpublished });
+        if is_restricted(snapshot, key, ingress) {
+            restricted.extend(hosts.into_iter().map(|host| (key, host)));
         }
     }
+    let mut unpublished = Vec::new();
+    for (key, host) in restricted {
+        let mut is_exposed = host.is_any() || own.iter().any(|it| it.host != host && host.covers(&it.host));
+        if !is_followed(key) {
+            // The Service's wildcards lead to it all the same. But it may not shut a hostname that the Service names.
+            let covering = own.iter().chain(&entries).filter(|it| it.host.covers(&host));
+            match covering.max_by_key(|it| it.host.specificity()) {
+                Some(named) if named.host == host => is_exposed = true,
+                Some(wildcard) => {
+                    let entry = entry(key, &host, DnsChoice { publish: Publish::No, ..dns.clone() });
+                    unpublished.push(Entry { port: wildcard.port.clone(), gives_way: true, ..entry });
+                }
+                None => {}
+            }
+        }
+        if is_exposed {
+            let message = format!(
+                "its rule for host {host} also answers at hostnames that {source} has for others, where neither Access nor the annotation lan holds for it; give it a host of its own"
+            );
+            pass.fault(&key.of(Kind::Ingress), Fault::new("AccessNotEnforced", message));
+        }
+    }
+    entries.extend(unpublished);
     entries
+}
+
+fn entry(ingress: &Key, host: &Host, dns: DnsChoice) -> Entry {
+    Entry { ingress: Some(ingress.of(Kind::Ingress)), ..Entry::new(host.clone(), None, dns) }
 }
 
 fn is_restricted(snapshot: &Snapshot, key: &Key, ingress: &Ingress) -> bool {
