@@ -123,8 +123,8 @@ impl Pass<'_> {
         !self.lacks_policy(claim) && policies.into_iter().all(|policy| self.allows_lan(policy))
     }
 
-    pub(super) fn hosts_that_need_login(&self) -> impl Iterator<Item = &Host> {
-        self.policies.winners.iter().filter(|(_, (policy, _))| !self.allows_lan(policy)).map(|(host, _)| host)
+    pub(super) fn needs_login(&self, host: &Host) -> bool {
+        self.policies.winner(host).is_some_and(|policy| !self.allows_lan(policy))
     }
 
     fn allows_lan(&self, policy: &Key) -> bool {

@@ -44,8 +44,8 @@ impl Pass<'_> {
         claim.annotations(self.snapshot, names::LAN).all(|value| matches!(value, "true" | "only"))
     }
 
-    /// Keeps the wildcards among `claims` from serving a hostname that is under Access on another listener.
-    pub(super) fn lock_guarded_hosts(&self, claims: &mut Vec<Claim>) {
+    /// Keeps the wildcards among `claims` from serving those of `hosts` that are under Access on another listener.
+    pub(super) fn lock_guarded<'h>(&self, hosts: impl Iterator<Item = &'h Host>, claims: &mut Vec<Claim>) {
         let wildcards = claims.iter().filter(|claim| claim.host.wildcard_suffix().is_some());
         let wildcards: BTreeMap<_, _> = wildcards.map(|claim| (&claim.host, claim)).collect();
         let lock = |host: &Host| {
@@ -53,8 +53,8 @@ impl Pass<'_> {
             let claim = Claim::new(host.clone(), &wider.source, wider.created, wider.dns.clone());
             Some(Claim { placeholder: true, is_refused: true, gate: Gate::NoLogin, ..claim })
         };
-        let locks: Vec<_> =
-            self.hosts_that_need_login().take_while(|_| !wildcards.is_empty()).filter_map(lock).collect();
+        let guarded = hosts.take_while(|_| !wildcards.is_empty()).filter(|host| self.needs_login(host));
+        let locks: Vec<_> = guarded.filter_map(lock).collect();
         claims.extend(locks);
     }
 }
@@ -97,7 +97,7 @@ pub(super) fn translate(pass: &mut Pass, holders: &Holders, mut all: Vec<LanSite
                 }
             }
         }
-        pass.lock_guarded_hosts(claims);
+        pass.lock_guarded(holders.keys(), claims);
     }
     let (secure, plain): (Vec<_>, Vec<_>) = all.iter().partition(|site| site.tls.is_some());
     let source = pass.settings.own(names::INSTALL).of(Kind::EdgePod);

@@ -55,7 +55,7 @@ pub(super) fn expose(pass: &mut Pass, gateway: &GatewayState) {
         ports
             .entry((number, udp))
             .or_insert_with(|| Port { name, number: number as u16, udp, ..Port::default() })
-            .add(pass, listener);
+            .add(pass, gateway, listener);
     }
     let (key, written) = (&gateway.source.key, &gateway.object.spec.infrastructure);
     let service = gateway_service(tunnel, key);
@@ -88,7 +88,7 @@ fn theirs(written: &BTreeMap<String, String>) -> BTreeMap<String, String> {
 }
 
 impl Port {
-    fn add(&mut self, pass: &Pass, listener: &ListenerState) {
+    fn add(&mut self, pass: &Pass, gateway: &GatewayState, listener: &ListenerState) {
         match (listener.protocol, &listener.tls) {
             (Protocol::Http, _) => {}
             (Protocol::Https, None) => return self.chains.push(Chain::closed(listener.host.clone())),
@@ -99,7 +99,7 @@ impl Port {
         }
         let mut claims: Vec<_> =
             listener.claims.iter().map(|claim| pass.for_lan(claim)).chain(listener.placeholder()).collect();
-        pass.lock_guarded_hosts(&mut claims);
+        pass.lock_guarded(gateway.listeners.iter().flat_map(|it| &it.claims).map(|it| &it.host), &mut claims);
         for (host, routes) in sites::virtual_hosts(&claims) {
             self.reserved.extend(routes.is_empty().then(|| host.clone()));
             self.routes.extend(routes);
