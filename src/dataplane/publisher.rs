@@ -4,8 +4,8 @@
 use super::DataPlane;
 use crate::channel::update;
 use crate::envoy::{Config, SYSTEM_CA_BUNDLE};
-use crate::model::chain::Chain;
 use crate::model::{Kind, Listener, Model, Source, Verdicts, upstream::Upstream};
+use crate::model::{chain::Chain, route::Route};
 use crate::supervisor::connectors::Wanted;
 use crate::telemetry::metrics;
 use crate::xds;
@@ -162,15 +162,26 @@ impl Publisher<'_> {
         let (mut model, outdated) = (Model::clone(desired), self.too_heavy_to_keep());
         model.listeners.retain(|name, listener| {
             let now: Vec<_> = listener.routes.extract_if(.., |route| held.contains(&route.rule.source)).collect();
+            // A wildcard must not serve what has only just been restricted.
+            let restricted = now.iter().filter(|route| route.is_closed || route.guard.is_some());
+            listener.reserved.extend(restricted.map(|route| route.host.clone()));
             let Some(before) = self.accepted.listeners.get(name) else { return !held.contains(&listener.source) };
             let is_kept = |source: &Source| held.contains(source) && !outdated.contains(source);
             let of = |source: &Source| now.iter().filter(|it| it.rule.source == *source).collect::<Vec<_>>();
-            let kept = before.routes.iter().filter(|route| is_kept(&route.rule.source));
-            let routes: Vec<_> = kept.filter_map(|route| route.held_under(&of(&route.rule.source))).collect();
+            // A mere suspect is held for a few pushes, and loses nothing by it.
+            let narrow = |route: &Route| match self.rejected.contains_key(&route.rule.source) {
+                true => route.held_under(&of(&route.rule.source)),
+                false => Some(route.clone()),
+            };
+            let routes: Vec<_> =
+                before.routes.iter().filter(|it| is_kept(&it.rule.source)).filter_map(narrow).collect();
             let mut chains: &[Chain] = &[];
             if held.contains(&listener.source) {
-                let under = |chain: &Chain| chain.held_under(&listener.source.key.namespace, &listener.chains);
-                (listener.origin, listener.chains) = (before.origin.clone(), before.chains.iter().map(under).collect());
+                listener.origin = before.origin.clone();
+                listener.chains = match self.rejected.contains_key(&listener.source) {
+                    true => Chain::held_under(&before.chains, &listener.chains),
+                    false => before.chains.clone(),
+                };
                 chains = &listener.chains;
             }
             let upstreams =

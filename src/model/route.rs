@@ -238,10 +238,13 @@ impl Route {
     pub fn held_under(&self, now: &[&Self]) -> Option<Self> {
         let now = now.iter().filter(|it| it.host == self.host);
         let strictest = now.clone().min_by_key(|it| (!it.is_closed, it.guard.is_none()))?;
-        let (guard, present) = (strictest.guard.clone(), || now.clone().flat_map(|it| it.upstreams()));
+        let needs_no_grant =
+            |it: &Upstream| it.target.service.namespace == self.rule.source.key.namespace && !it.has_identity();
+        let is_granted = |earlier| now.clone().flat_map(|it| it.upstreams()).any(|it| it.vouches_for(earlier));
+        let guard = strictest.guard.clone();
         Some(if strictest.is_closed {
             Self { is_closed: true, rule: self.rule.refusing(503), ..self.clone() }
-        } else if self.upstreams().all(|it| it.may_be_held(&self.rule.source.key.namespace, present())) {
+        } else if self.upstreams().all(|it| needs_no_grant(it) || is_granted(it)) {
             Self { guard, ..self.clone() }
         } else {
             Self { guard, rule: self.rule.refusing(500), ..self.clone() }

@@ -61,12 +61,13 @@ impl Upstream {
         }
     }
 
-    /// Whether the last good version of an object in `namespace` may go on dialling it. What may need a ReferenceGrant
-    /// is known to have one only while it is among the present version's upstreams.
-    pub fn may_be_held<'a>(&self, namespace: &str, mut present: impl Iterator<Item = &'a Self>) -> bool {
-        let has_identity = |it: &Self| it.transport.tls.as_ref().is_some_and(|tls| tls.identity.is_some());
-        (*self.target.service.namespace == *namespace && !has_identity(self))
-            || present.any(|it| it.target.service == self.target.service && (has_identity(it) || !has_identity(self)))
+    pub fn has_identity(&self) -> bool {
+        self.transport.tls.as_ref().is_some_and(|tls| tls.identity.is_some())
+    }
+
+    /// Whether being allowed this one shows that any ReferenceGrant that `earlier` needed is still there.
+    pub fn vouches_for(&self, earlier: &Self) -> bool {
+        self.target.service == earlier.target.service && (self.has_identity() || !earlier.has_identity())
     }
 
     pub fn certificates(&self) -> impl Iterator<Item = &String> {

@@ -59,3 +59,18 @@ fn a_held_gateway_closes_a_stream_that_comes_under_access() {
     lab.cluster.apply(&policy("names", "{kind: UDPRoute, name: names}", ""));
     settles(|| [(); 8].map(|()| arrives()), [false; 8]);
 }
+
+#[test]
+fn a_held_wildcard_does_not_serve_a_hostname_that_is_new_and_closed() {
+    let lab = running_with_gateway();
+    let _app = lab.backend("app");
+    lab.cluster.apply(&route("app", "*.example.com", &format!("{{{}}}", to("app"))));
+    lab.expect("secret.example.com", "app");
+    lab.cluster.apply(&route("app", "*.example.com", &refused(&to("app"))));
+    lab.cluster.expect_event("HTTPRoute", "app", "RejectedByEnvoy");
+    let secret =
+        edgepod_lab::cluster::documents(&route("secret", "secret.example.com", &refused(&to("app")))).remove(0);
+    lab.put(annotated(secret, json!({"cloudflare.unmango.dev/access": "required"})));
+    lab.expect("secret.example.com", "404");
+    assert_eq!(lab.get("other.example.com").outcome(), "app");
+}
