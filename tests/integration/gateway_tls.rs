@@ -155,6 +155,14 @@ fn a_listener_sets_https_listener_takes_a_gateways_hostname_only_by_naming_it() 
     on_set("*.example.com");
     lab.expect("other.example.com", "set");
     lab.expect("app.example.com", "app");
+    lab.cluster.apply(&route(
+        "wild",
+        "*.example.org",
+        "{filters: [{type: RequestRedirect, requestRedirect: {scheme: https}}]}",
+    ));
+    on_set("shop.example.org");
+    lab.expect("shop.example.org", "set");
+    assert_eq!(lab.get_plain("shop.example.org", "/").status, 302);
     on_set("app.example.com");
     lab.expect("app.example.com", "set");
     assert_eq!(lab.get_plain("app.example.com", "/").outcome(), "app");

@@ -195,7 +195,9 @@ impl<'a> GatewayState<'a> {
         self.listeners.first().into_iter().for_each(|of_gateway| dns = dns.within(&of_gateway.dns));
         let mut added: Vec<_> =
             specs.iter().map(|spec| ListenerState::new(pass, spec, &owner, &self.source, &dns)).collect();
-        if added.iter().any(|it| it.protocol == listener::Protocol::Tcp && it.refusal.is_some()) {
+        // Records are known only by their Gateway, and another namespace's slip must not freeze them all.
+        let has_slip = added.iter().flat_map(|it| &it.refusal).any(|fault| fault.reason == "InvalidAnnotation");
+        if has_slip && owner.key.namespace == self.source.key.namespace {
             pass.keep_records_of(&self.source.key);
         }
         for listener in &mut added {

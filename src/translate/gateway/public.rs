@@ -7,7 +7,7 @@ use crate::translate::Pass;
 use crate::translate::annotations::Publish;
 use crate::translate::sites::{Claim, Site, Stream};
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 impl ListenerState<'_> {
     /// Holds its own hostname, so that no wider listener serves it.
@@ -115,18 +115,22 @@ pub(super) fn add_sites(pass: &mut Pass, gateway: &GatewayState) {
 fn lend(from: &ListenerState, claim: &Claim, narrower: &[Host], secure: &mut [(&ListenerState, Vec<Claim>)]) {
     let listeners: Vec<_> = secure.iter().map(|(listener, _)| *listener).collect();
     for (listener, claims) in secure {
-        let Some(host) = claim.host.intersect(&listener.host).filter(|host| listener.takes(host, from)) else {
-            continue;
+        let Some(shared) = claim.host.intersect(&listener.host) else { continue };
+        let hosts: BTreeSet<_> = match listener.takes(&shared, from) {
+            true => [&shared].into(),
+            false => listener.claims.iter().map(|it| &it.host).filter(|host| shared.covers(host)).collect(),
         };
-        let goes_first =
-            |it: &&ListenerState| it.host.specificity() > listener.host.specificity() && it.takes(&host, from);
-        if listeners.iter().any(goes_first) || narrower.iter().any(|other| other.covers(&host)) {
-            continue;
+        for host in hosts {
+            let goes_first =
+                |it: &&ListenerState| it.host.specificity() > listener.host.specificity() && it.takes(host, from);
+            if listeners.iter().any(goes_first) || narrower.iter().any(|other| other.covers(host)) {
+                continue;
+            }
+            let mut lent = Claim { host: host.clone(), plain_only: true, except: narrower.to_vec(), ..claim.clone() };
+            if lent.host != claim.host {
+                (lent.placeholder, lent.dns.publish) = (true, Publish::No);
+            }
+            claims.push(lent);
         }
-        let mut lent = Claim { host, plain_only: true, except: narrower.to_vec(), ..claim.clone() };
-        if lent.host != claim.host {
-            (lent.placeholder, lent.dns.publish) = (true, Publish::No);
-        }
-        claims.push(lent);
     }
 }
