@@ -160,8 +160,13 @@ fn a_load_balancer_takes_nothing_that_is_someone_elses() {
         .cloudflare()
         .as_person("POST", &pools, json!({"name": "old", "origins": [{"name": "a", "address": "198.51.100.1"}]}))
         .unwrap();
-    let fields = json!({"name": HOST, "proxied": true, "default_pools": [pool["id"]], "fallback_pool": pool["id"]});
-    let before = lab.cloudflare().as_person("POST", &balancers, fields).unwrap();
+    let fields = json!({"name": HOST, "proxied": false, "default_pools": [pool["id"]], "fallback_pool": pool["id"]});
+    let made = lab.cloudflare().as_person("POST", &balancers, fields).unwrap();
+    lab.cluster.apply(&balancer("weight: 60"));
+    lab.cluster.expect(KIND, "app", "Ready", "False/NotProxied");
+    assert_eq!(counts(&lab), [1, 1, 0]);
+    let path = format!("{balancers}/{}", text(&made["id"]));
+    let before = lab.cloudflare().as_person("PATCH", &path, json!({"proxied": true})).unwrap();
     lab.cluster.apply(&balancer("steering: {regions: {WEU: [lab]}}"));
     assert_contains(&lab.cluster.expect(KIND, "app", "SettingsApplied", "False/SettingsDiffer"), &["person"]);
     let joined = lab.cloudflare().balancing.balancers[0].clone();
@@ -235,4 +240,79 @@ fn a_persons_load_balancer_keeps_its_places_and_cannot_lose_its_last_pool() {
     lab.cloudflare().as_person("DELETE", &path, Value::Null).unwrap();
     lab.cluster.expect_gone(KIND, "app");
     assert_eq!((counts(&lab), lab.get(HOST).outcome()), ([0; 3], "app".into()));
+}
+
+/// The tunnels in this cluster's pool.
+fn origins(lab: &Lab) -> Vec<String> {
+    let pools = lab.cloudflare().balancing.pools.clone();
+    let origins = pools.iter().flat_map(|pool| items(&pool["origins"]));
+    origins.map(|origin| text(&origin["address"]).replace(".cfargotunnel.com", "")).collect()
+}
+
+#[test]
+fn the_pool_has_only_the_holders_tunnels_and_outlasts_a_later_record() {
+    let lab = running();
+    lab.namespace("team");
+    let _backends = ["app", "team/theirs"].map(|place| lab.backend(place));
+    let own_tunnel = |name: &str| json!({"ingress.cloudflare.unmango.dev/name": name});
+    lab.put(annotated(ingress("wild", "*.example.com", "app"), own_tunnel("wild")));
+    lab.expect(HOST, "app");
+    lab.put(annotated(ingress("app", HOST, "app"), json!({"cloudflare.unmango.dev/dns": "false"})));
+    lab.cluster.apply(&balancer(""));
+    lab.cluster.expect(KIND, "app", "Ready", "True/Ready");
+    let default = [text(&lab.cluster.field("CloudflareTunnel", DEFAULT_TUNNEL, "/status/id")).to_owned()];
+    settles(|| origins(&lab), default.clone());
+
+    lab.annotate("Ingress", "app", "cloudflare.unmango.dev/dns", "true");
+    settles(|| lab.cloudflare().record_names(), ["*.example.com", HOST]);
+    sleep(Duration::from_secs(1));
+    lab.cluster.apply(&object(
+        "DnsRecord",
+        "team/late",
+        &format!("{{record: {{aRecord: {{name: {HOST}, content: 198.51.100.1}}}}}}"),
+    ));
+    lab.cluster.expect("DnsRecord", "team/late", "Ready", "False/HostnameConflict");
+    lab.cluster.apply(&balancer("weight: 50"));
+    lab.cluster.expect(KIND, "app", "Ready", "True/Ready");
+    lab.cluster.delete("DnsRecord", "team/late");
+
+    // edgepod's namespace may speak for any other, and still takes in no latecomer.
+    lab.cluster.delete(KIND, "app");
+    lab.cluster.expect_gone(KIND, "app");
+    lab.put(annotated(ingress("team/late", HOST, "theirs"), own_tunnel("late")));
+    lab.cluster.expect("CloudflareTunnel", "team/late", "Available", "True/Available");
+    lab.cluster.apply(&object(KIND, "edgepod-system/app", &format!("{{hostname: {HOST}}}")));
+    lab.cluster.expect(KIND, "edgepod-system/app", "Ready", "True/Ready");
+    assert_eq!(origins(&lab), default);
+}
+
+#[test]
+fn the_short_form_follows_dns_and_reaches_across_namespaces() {
+    let lab = running_with_gateway();
+    lab.namespace("infra");
+    let _app = lab.backend("app");
+    let held_back = json!({SHORT: "true", "cloudflare.unmango.dev/dns": "no"});
+    lab.put(annotated(ingress("quiet", "quiet.example.com", "app"), held_back));
+    lab.cluster.expect_event("Ingress", "quiet", "InvalidAnnotation");
+
+    lab.class("each", "{template: {spec: {dns: {discoverZones: true}}}}");
+    let listener = "{name: http, port: 80, protocol: HTTP, allowedRoutes: {namespaces: {from: All}}}";
+    lab.cluster.apply(&gateway("infra/web", "each", listener));
+    lab.annotate("Gateway", "infra/web", SHORT, "true");
+    lab.cluster
+        .apply(&route("app", HOST, &format!("{{{}}}", to("app"))).replace("namespace: default", "namespace: infra"));
+    let names = || Vec::from_iter(lab.cloudflare().balancing.balancers.iter().map(|it| it["name"].clone()));
+    settles(names, [HOST]);
+
+    let rules = |host: &str| {
+        format!("{{dns: {{discoverZones: true}}, config: {{ingress: [{{hostname: '{host}', service: hello_world}}]}}}}")
+    };
+    lab.tunnel("hand", &rules("hand.example.com"));
+    lab.annotate("CloudflareTunnel", "hand", SHORT, "true");
+    let live = || lab.cluster.list(KIND).iter().filter(|it| it["metadata"]["deletionTimestamp"].is_null()).count();
+    settles(live, 2);
+    lab.tunnel("hand", &rules("hand..example.com"));
+    lab.cluster.expect("CloudflareTunnel", "hand", "Ready", "False/InvalidRule");
+    lab.publish("later", "later.example.com", "app");
+    assert_eq!(live(), 2);
 }

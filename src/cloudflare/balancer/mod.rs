@@ -75,8 +75,10 @@ impl<J: Journal<BalancerMemory>> Run<'_, J> {
         if self.ours(&listed, host).is_empty() {
             if !member.origins.iter().any(|origin| origin.is_connected) {
                 return Err(Fault::new(PENDING, "waiting for a tunnel to connect").into());
-            } else if self.read(calls, host).await?.is_none() {
-                self.may_create(calls, member).await?;
+            }
+            match self.read(calls, host).await? {
+                Some(existing) => reaches_tunnels(&existing)?,
+                None => self.may_create(calls, member).await?,
             }
         }
         let own = self.keep_pool(calls, member, &listed).await?;
@@ -84,6 +86,7 @@ impl<J: Journal<BalancerMemory>> Run<'_, J> {
             listed.iter().map(|it| own::pool(it, host)).filter(|it| it.id != own.id).chain([own.clone()]).collect();
         for _ in 0..ATTEMPTS {
             let before = self.read(calls, host).await?;
+            before.iter().try_for_each(reaches_tunnels)?;
             if before.iter().flat_map(Balancer::pool_ids).any(|id| pools.iter().all(|pool| pool.id != *id)) {
                 let listed: Vec<Value> = self.client.list(calls.list(Collection::Pools), 100).await?;
                 pools = listed.iter().map(|it| own::pool(it, host)).collect();
@@ -261,6 +264,18 @@ impl<J: Journal<BalancerMemory>> Run<'_, J> {
     async fn remember(&mut self, edit: impl FnOnce(&mut BalancerMemory)) -> Result<(), Error> {
         super::remember(self.journal, self.memory, edit).await
     }
+}
+
+/// A tunnel's address leads nowhere unless Cloudflare proxies the visitor. edgepod's own are put right.
+fn reaches_tunnels(balancer: &Balancer) -> Result<(), Fault> {
+    if balancer.proxied || is_edgepods(Some(balancer)) {
+        return Ok(());
+    }
+    let message = format!(
+        "the load balancer of {}, which a person made, is DNS-only and cannot lead to a tunnel; have Cloudflare proxy it",
+        balancer.name
+    );
+    Err(Fault::new("NotProxied", message))
 }
 
 /// Also true of one that is about to be made.

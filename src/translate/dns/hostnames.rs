@@ -95,11 +95,14 @@ pub fn collect(pass: &mut Pass, served: &BTreeMap<Key, Served>) -> BTreeMap<Host
     hostnames
 }
 
-/// While a tunnel's last good rules stay, so do the records that lead to them.
+/// While a tunnel's last good rules stay, so do the records and load balancers that lead to them.
 fn keep_all_records(pass: &mut Pass, tunnel: &Key) {
     let records = pass.snapshot.dns_records.iter().filter(|(_, record)| !record.metadata.is_terminating());
     let own = records.filter(|(_, record)| record.metadata.controller(Kind::CloudflareTunnel).as_ref() == Some(tunnel));
     pass.wanted_children.extend(own.map(|(key, _)| key.of(Kind::DnsRecord)));
+    let balancers = pass.snapshot.load_balancers.iter().filter(|(_, it)| !it.metadata.is_terminating());
+    let own = balancers.filter(|(_, it)| it.metadata.controller(Kind::CloudflareTunnel).as_ref() == Some(tunnel));
+    pass.wanted_children.extend(own.map(|(key, _)| key.of(Kind::CloudflareLoadBalancer)));
 }
 
 fn settings(own: Option<&TunnelDns>, defaults: &TunnelDns) -> Option<RecordSettings> {

@@ -1,5 +1,7 @@
 //! CloudflareLoadBalancers: which tunnels each one offers, and those that annotations stand for.
 
+mod serving;
+
 use super::dns::{Hostname, record_key};
 use super::write::Child;
 use super::{Metadata, Pass, annotations::Balance, report::unready, service::named_tunnel, sites::Served};
@@ -10,7 +12,8 @@ use crate::api::load_balancer::{
 };
 use crate::model::dns::Takeover;
 use crate::model::{Fault, Key, Kind, Source, hostname::Host};
-use std::collections::{BTreeMap, BTreeSet};
+use serving::Serving;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 const REGIONS: [&str; 13] =
@@ -69,10 +72,13 @@ pub(super) fn translate(
 ) {
     let snapshot = pass.snapshot;
     let winner = |host: &Host| hostnames.get(host)?.first();
-    let holder = |host: &Host| {
-        let record = hand_made.get(host.as_str()).map(|key| key.of(Kind::DnsRecord));
-        record.or_else(|| Some(winner(host)?.senior.clone()))
+    // A person's DnsRecord has the hostname only if no tunnel's was there first.
+    let by_hand = |host: &Host| {
+        let is_free =
+            || winner(host).is_none_or(|it| !snapshot.dns_records.contains_key(&record_key(&it.tunnel, host)));
+        hand_made.get(host.as_str()).filter(|_| is_free()).map(|key| key.of(Kind::DnsRecord))
     };
+    let holder = |host: &Host| by_hand(host).or_else(|| Some(winner(host)?.senior.clone()));
     let leave = |host: Host, refusal| {
         let needs_record = winner(&host).is_some_and(|it| it.settings.is_ok());
         BalancerIntent::Leave { host, needs_record, refusal }
@@ -94,7 +100,7 @@ pub(super) fn translate(
         }
     }
     for (host, winner) in hostnames.iter().filter_map(|(host, contenders)| Some((host, contenders.first()?))) {
-        if !speakers.contains_key(host) && !hand_made.contains_key(host.as_str()) {
+        if !speakers.contains_key(host) && by_hand(host).is_none() {
             speakers.extend(generate(pass, host, winner).map(|key| (host.clone(), key)));
         }
     }
@@ -154,13 +160,14 @@ fn generate(pass: &mut Pass, host: &Host, winner: &Hostname) -> Option<Key> {
     let (key, existing) = (target.key.clone(), pass.snapshot.load_balancers.get(&target.key));
     let spec = match winner.balance {
         Balance::Unsaid | Balance::No => return None,
-        Balance::Undecided => existing?.spec.clone(),
-        Balance::Weight(weight) => BalancerSpec {
+        // A hostname that DNS holds back must not go public this way.
+        Balance::Weight(weight) if winner.settings.is_ok() => BalancerSpec {
             hostname: host.to_string(),
             tunnels: vec![WeightedTunnel { name: winner.tunnel.name.to_string(), namespace: None, weight: None }],
             weight: Some(weight),
             ..BalancerSpec::default()
         },
+        Balance::Weight(_) | Balance::Undecided => existing?.spec.clone(),
     };
     let child = Child {
         target,
@@ -186,23 +193,9 @@ fn member(
 ) -> Result<Member, Fault> {
     let (snapshot, spec, contenders) =
         (pass.snapshot, &object.spec, hostnames.get(&host).map_or(&[][..], Vec::as_slice));
-    let is_ours = |namespace: &Arc<str>| pass.settings.trusts(key) || *namespace == key.namespace;
-    let by_claims = served.iter().filter(|(_, it)| {
-        it.claims.iter().any(|claim| claim.host.covers(&host) && is_ours(&claim.source.key.namespace))
-    });
-    let by_rules = snapshot.tunnels.iter().filter(|(tunnel, it)| {
-        let mut rules = it.spec.config.iter().flat_map(|config| &config.ingress);
-        is_ours(&tunnel.namespace)
-            && rules.any(|rule| Host::parse(rule.hostname.as_deref()).is_ok_and(|it| !it.is_any() && it.covers(&host)))
-    });
-    let serving: BTreeSet<_> = by_claims.map(|(tunnel, _)| tunnel).chain(by_rules.map(|(tunnel, _)| tunnel)).collect();
-    // Where the hostname has a record here, the default is the tunnels that asked for it, and not every catch-all.
-    let asked = |tunnel: &&&Key| contenders.is_empty() || contenders.iter().any(|it| it.tunnel == ***tunnel);
-    let mut tunnels: BTreeMap<Key, u8> = serving
-        .iter()
-        .filter(|it| spec.tunnels.is_empty() && asked(it))
-        .map(|it| ((*it).clone(), FULL_WEIGHT))
-        .collect();
+    let Serving { all: serving, by_default } = serving::find(pass, object, &host, served, contenders);
+    let by_default = by_default.into_iter().filter(|_| spec.tunnels.is_empty());
+    let mut tunnels: BTreeMap<Key, u8> = by_default.map(|tunnel| (tunnel.clone(), FULL_WEIGHT)).collect();
     for WeightedTunnel { name, namespace, weight } in &spec.tunnels {
         let named = Key::new(namespace.as_deref().unwrap_or(&key.namespace), name);
         let tunnel =
