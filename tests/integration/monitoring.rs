@@ -52,6 +52,7 @@ fn promtool_takes_the_alerts_and_the_panels_and_a_tunnel_that_is_down_fires() {
 #[test]
 fn one_endpoint_has_every_figure_that_is_used_and_the_log_has_the_ray() {
     let mut lab = lab();
+    lab.cluster.install_gateway_api();
     lab.set("EDGEPOD_ACCESS_LOG", true).start_ready();
     let _app = lab.backend("app");
     lab.publish("app", "app.example.com", "app");
@@ -75,6 +76,13 @@ fn one_endpoint_has_every_figure_that_is_used_and_the_log_has_the_ray() {
         (&line["ray"], &line["status"], text(&line["path"]), text(&line["host"])),
         (&ray, &json!(200), "/a%22b", "app.example.com")
     );
+
+    lab.cluster.apply(&gateway("web", "cloudflare", "{name: http, port: 80, protocol: HTTP}"));
+    let rewrite = "{type: URLRewrite, urlRewrite: {path: {type: ReplaceFullPath, replaceFullPath: /new}}}";
+    lab.cluster.apply(&route("moved", "moved.example.com", &format!("{{filters: [{rewrite}], {}}}", to("app"))));
+    lab.expect("moved.example.com", "app");
+    let ray = lab.get("moved.example.com/old").json()["headers"]["cf-ray"].clone();
+    assert_eq!(serde_json::from_str::<Value>(&lab.expect_log(text(&ray))).unwrap()["path"], "/new");
 
     // Labels that visitors could choose would grow without end.
     let scrape = || lab.health("/metrics").body;
