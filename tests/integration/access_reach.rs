@@ -51,6 +51,9 @@ fn another_controllers_ingress_is_guarded_even_where_it_is_not_followed() {
     lab.put(annotated(theirs("wild", "*.example.org"), json!({})));
     lab.expect("other.example.org", "traefik");
     settles(|| at_envoy("outside.example.org", "/"), "401");
+    lab.put(annotated(theirs("team/below", "below.example.org"), json!({"cloudflare.unmango.dev/lan": "true"})));
+    lab.put(theirs("wild", "*.example.org"));
+    settles(|| ["other.example.org", "below.example.org"].map(|host| at_envoy(host, "/")), ["503"; 2]);
 }
 
 #[test]

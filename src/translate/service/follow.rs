@@ -49,7 +49,8 @@ pub(super) fn entries(pass: &mut Pass, source: &Source, class: &str, dns: &DnsCh
             match covering.max_by_key(|it| it.host.specificity()) {
                 Some(named) if named.host == host => is_exposed = true,
                 Some(wildcard) => {
-                    let entry = entry(key, &host, DnsChoice { publish: Publish::No, ..dns.clone() });
+                    let mut entry = entry(key, &host, DnsChoice { publish: Publish::No, ..dns.clone() });
+                    entry.ingresses.extend(wildcard.ingresses.iter().cloned());
                     unpublished.push(Entry { port: wildcard.port.clone(), gives_way: true, ..entry });
                 }
                 None => {}
@@ -67,7 +68,7 @@ pub(super) fn entries(pass: &mut Pass, source: &Source, class: &str, dns: &DnsCh
 }
 
 fn entry(ingress: &Key, host: &Host, dns: DnsChoice) -> Entry {
-    Entry { ingress: Some(ingress.of(Kind::Ingress)), ..Entry::new(host.clone(), None, dns) }
+    Entry { ingresses: vec![ingress.of(Kind::Ingress)], ..Entry::new(host.clone(), None, dns) }
 }
 
 fn is_restricted(snapshot: &Snapshot, key: &Key, ingress: &Ingress) -> bool {

@@ -19,15 +19,15 @@ pub struct Entry {
     /// A name or a number.
     pub port: Option<String>,
     pub dns: DnsChoice,
-    /// Another controller's, that has the host.
-    pub ingress: Option<Source>,
+    /// Another controller's, that answer at the host.
+    pub ingresses: Vec<Source>,
     /// It takes the host from no one.
     pub gives_way: bool,
 }
 
 impl Entry {
     pub fn new(host: Host, port: Option<String>, dns: DnsChoice) -> Self {
-        Self { host, port, dns, ingress: None, gives_way: false }
+        Self { host, port, dns, ingresses: Vec::new(), gives_way: false }
     }
 }
 
@@ -96,7 +96,7 @@ impl Publisher {
 
     pub fn add(&mut self, pass: &mut Pass, service: &Key, entry: &Entry, dialling: &Dialling) {
         let bound = Some(service.of(Kind::Service)).filter(|service| *service != self.source);
-        let parents = entry.ingress.iter().cloned().chain(bound).map(|parent| (parent, None)).collect();
+        let parents = entry.ingresses.iter().cloned().chain(bound).map(|parent| (parent, None)).collect();
         let claim = Claim {
             parents,
             placeholder: entry.gives_way,
