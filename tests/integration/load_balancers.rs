@@ -303,6 +303,9 @@ fn the_short_form_follows_dns_and_reaches_across_namespaces() {
         .apply(&route("app", HOST, &format!("{{{}}}", to("app"))).replace("namespace: default", "namespace: infra"));
     let names = || Vec::from_iter(lab.cloudflare().balancing.balancers.iter().map(|it| it["name"].clone()));
     settles(names, [HOST]);
+    lab.annotate("HTTPRoute", "app", "cloudflare.unmango.dev/dns", "no");
+    lab.annotate("HTTPRoute", "app", SHORT, "0");
+    settles(|| lab.cluster.list(KIND)[0]["spec"]["weight"].clone(), 0);
 
     let rules = |host: &str| {
         format!("{{dns: {{discoverZones: true}}, config: {{ingress: [{{hostname: '{host}', service: hello_world}}]}}}}")

@@ -161,7 +161,7 @@ fn generate(pass: &mut Pass, host: &Host, winner: &Hostname) -> Option<Key> {
     let spec = match winner.balance {
         Balance::Unsaid | Balance::No => return None,
         // A hostname that DNS holds back must not go public this way.
-        Balance::Weight(weight) if winner.settings.is_ok() => BalancerSpec {
+        Balance::Weight(weight) if winner.settings.is_ok() || existing.is_some() => BalancerSpec {
             hostname: host.to_string(),
             tunnels: vec![WeightedTunnel { name: winner.tunnel.name.to_string(), namespace: None, weight: None }],
             weight: Some(weight),
