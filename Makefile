@@ -10,6 +10,7 @@ FETCH := tests/lab/fetch-tools
 PYTHON_TOOLS := target/tools/python/bin
 SCRIPTS := .ci/run deploy/generate image/rootfs tests/conformance/run tests/e2e/run $(wildcard tests/e2e/*.sh) tests/fuzz/instrument tests/fuzz/run tests/lab/fetch-tools tests/lab/node tests/lab/unprivileged
 PYTHON := image/oci.py tests/lab/sdk/check.py
+IMAGE_BUILD ?= release
 MINUTES ?= 10
 SEED ?= 1
 NAMESPACE ?= edgepod-system
@@ -58,12 +59,12 @@ generate: build ## Write the CRDs and deploy/
 golden: ## Rewrite the expected output in tests/golden, and docs/reference.md
 	UPDATE_GOLDEN=1 cargo test --locked --workspace --test golden
 
-image: ## Build target/edgepod-image.tar, with no container engine
+image: ## Build target/edgepod-image.tar, with no container engine; IMAGE_BUILD=debug skips optimising
 	@$(FETCH) image
-	cargo build --locked --release
+	cargo build --locked $(if $(filter debug,$(IMAGE_BUILD)),--workspace --bins --examples,--release)
 	rm -rf target/rootfs
-	image/rootfs target/rootfs $(CARGO_TARGET_DIR)/release/edgepod target/tools/bin/envoy target/tools/bin/cloudflared
-	image/oci.py target/rootfs target/edgepod-image.tar $(or $(IMAGE),localhost/edgepod:$$($(CARGO_TARGET_DIR)/release/edgepod --version | cut -d' ' -f2))
+	image/rootfs target/rootfs $(CARGO_TARGET_DIR)/$(IMAGE_BUILD)/edgepod target/tools/bin/envoy target/tools/bin/cloudflared
+	image/oci.py target/rootfs target/edgepod-image.tar $(or $(IMAGE),localhost/edgepod:$$($(CARGO_TARGET_DIR)/$(IMAGE_BUILD)/edgepod --version | cut -d' ' -f2))
 
 e2e: build image ## As root: the image and the chart on a real kubelet
 	@$(FETCH) lab node
