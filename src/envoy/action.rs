@@ -1,8 +1,8 @@
 //! What a route does with the requests that it matches.
 
+use super::dialled::{Dialled, HTTP_PORT, HTTPS_PORT};
 use super::headers::Edits;
 use super::proto::{NEVER, duration, flag, number, per_million};
-use super::table::Dialled;
 use super::{cluster, matcher};
 use crate::model::route::{
     Action, Cors, Destination, Forward, HeaderEdits, Matcher, PathEdit, PathMatch, Redirect, Rule,
@@ -30,9 +30,6 @@ const DEFAULT_RETRY_ON: &str = "connect-failure,refused-stream,reset-before-requ
 const DEFAULT_RETRIES: u32 = 2;
 /// A rule that asks for retries also gets them for requests that its backend may have seen.
 pub const ASKED_RETRY_ON: &str = "connect-failure,refused-stream,reset,retriable-status-codes";
-
-const HTTP_PORT: u16 = 80;
-pub const HTTPS_PORT: u16 = 443;
 
 /// The rule as a route that does not say yet which requests it takes.
 pub fn route(rule: &Rule, dialled: Option<Dialled>) -> envoy::Route {

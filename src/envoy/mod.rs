@@ -19,6 +19,7 @@ pub mod bootstrap;
 mod client_certificate;
 mod cluster;
 mod config;
+mod dialled;
 mod failover;
 pub mod gate;
 mod headers;

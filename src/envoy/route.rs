@@ -1,8 +1,9 @@
 //! Route tables: their virtual hosts, the routes of each, and where a login is demanded.
 
+use super::dialled::Dialled;
 use super::headers::Edits;
 use super::shared::{self, Sharing};
-use super::table::{Dialled, Table, VirtualHost};
+use super::table::{Table, VirtualHost};
 use super::{access, action, addresses, client_certificate, failover, gate, matcher, policy};
 use crate::model::Origin;
 use crate::model::hostname::Host;

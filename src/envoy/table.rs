@@ -1,7 +1,7 @@
 //! Which hosts go in which of a listener's route tables. Plain HTTP has one table, and TLS has one
 //! for each server name.
 
-use super::action::HTTPS_PORT;
+use super::dialled::{Dialled, HTTPS_PORT};
 use crate::model::chain::Chain;
 use crate::model::hostname::Host;
 use crate::model::policy::Policy;
@@ -25,13 +25,6 @@ pub struct Table<'a> {
     pub hosts: BTreeMap<&'a Host, VirtualHost<'a>>,
     /// Hosts that belong to connections with another server name.
     pub misdirected: Vec<Host>,
-}
-
-/// How clients reach a table.
-#[derive(Clone, Copy, Debug, Hash)]
-pub struct Dialled {
-    pub port: u16,
-    pub is_secure: bool,
 }
 
 #[derive(Default, Hash)]

@@ -2,6 +2,7 @@
 
 use super::narrowed;
 use super::script::{self, Wishes};
+use crate::envoy::dialled::HTTPS_PORT;
 use crate::envoy::table::Table;
 use crate::envoy::{action, matcher};
 use crate::model::policy::Policy;
@@ -37,7 +38,7 @@ pub fn redirects(policy: &Policy, route: &Route, table: &Table) -> Vec<Route> {
     }
     // A visitor on the LAN has dialled the node's own port, or else port 80 of a Service before it.
     let with_a_port = matcher::header(":authority", &TextMatch::Regex(WITH_A_PORT.into()));
-    let to_node = to_port(table.https_port.or(Some(action::HTTPS_PORT)));
+    let to_node = to_port(table.https_port.or(Some(HTTPS_PORT)));
     vec![narrowed(&to_node, with_a_port), to_port(None)]
 }
 
