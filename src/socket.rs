@@ -1,8 +1,11 @@
-//! edgepod's own listening ports.
+//! edgepod's own listening ports and sockets.
 
+use anyhow::Context;
 use socket2::SockRef;
+use std::fs;
 use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::path::Path;
 use tokio::net::{TcpListener, TcpSocket, UnixListener, UnixStream};
 use tokio_stream::wrappers::UnixListenerStream;
 use tokio_stream::{Stream, StreamExt};
@@ -34,6 +37,15 @@ fn dual_stack_socket() -> io::Result<TcpSocket> {
     let socket = TcpSocket::new_v6()?;
     SockRef::from(&socket).set_only_v6(false)?;
     Ok(socket)
+}
+
+/// Listens on a socket in the state folder, in the place of any that an earlier process left.
+pub fn listen_at_path(path: &Path) -> anyhow::Result<UnixListener> {
+    fs::remove_file(path).ok();
+    UnixListener::bind(path).with_context(|| {
+        let path = path.display();
+        format!("cannot listen on {path}; use a shorter --state-dir")
+    })
 }
 
 /// The connections of the processes that `admits` accepts, by the id that the kernel reports for

@@ -23,6 +23,7 @@ use crate::envoy::Machine;
 use crate::gate;
 use crate::heap;
 use crate::model::{Model, Verdicts};
+use crate::socket;
 use crate::supervisor::connectors::{Connectors, States, Wanted};
 use crate::supervisor::{Settings, envoy, process};
 use crate::telemetry::health::{self, Health};
@@ -90,13 +91,13 @@ impl DataPlane {
             readiness: readiness.subscribe(),
         };
         let health_port = health.bind(health_address).await?;
-        let health_socket = state_dir::listen(&folder.join(health::SOCKET))?;
+        let health_socket = socket::listen_at_path(&folder.join(health::SOCKET))?;
         tokio::spawn(health.serve(health_port, health_socket));
         tokio::spawn(process::reaper()?);
 
         machine.gate_socket = folder.join(gate::SOCKET);
         let server = xds::Server::default();
-        let xds_socket = state_dir::listen(&folder.join(envoy::XDS_SOCKET))?;
+        let xds_socket = socket::listen_at_path(&folder.join(envoy::XDS_SOCKET))?;
         let wanted = watch::Sender::new(Wanted::new());
         let children = self.supervise_children(settings, wanted.subscribe(), stop);
         let endless_tasks = async {

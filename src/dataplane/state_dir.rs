@@ -1,13 +1,12 @@
 //! The folder of `--state-dir`. It holds tunnel tokens and Envoy's admin socket, so it must be this
 //! process's alone.
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{anyhow, ensure};
 use nix::fcntl::{Flock, FlockArg};
 use nix::unistd::geteuid;
-use std::fs::{self, DirBuilder, File, Permissions};
+use std::fs::{DirBuilder, File, Permissions};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::Path;
-use tokio::net::UnixListener;
 
 const OWNER_ONLY: u32 = 0o700;
 
@@ -23,13 +22,4 @@ pub fn lock(folder: &Path) -> anyhow::Result<Flock<File>> {
     handle.set_permissions(Permissions::from_mode(OWNER_ONLY))?;
     Flock::lock(handle, FlockArg::LockExclusiveNonblock)
         .map_err(|_| anyhow!("another edgepod is using it"))
-}
-
-/// Listens on a socket in the locked folder, in the place of any that an earlier process left.
-pub fn listen(path: &Path) -> anyhow::Result<UnixListener> {
-    fs::remove_file(path).ok();
-    UnixListener::bind(path).with_context(|| {
-        let path = path.display();
-        format!("cannot listen on {path}; use a shorter --state-dir")
-    })
 }

@@ -1,7 +1,6 @@
 //! The gate's thread, and the gRPC service that Envoy calls there.
 
 use super::{Judge, Known, Verdict, wire};
-use crate::dataplane::state_dir;
 use crate::envoy::gate::KEY;
 use crate::model::policy::Checks;
 use crate::socket;
@@ -29,7 +28,7 @@ impl Server {
 
     /// The socket listens by the time that this returns. The thread ends with the process.
     pub fn start(self, path: &Path, envoy: watch::Receiver<envoy::State>) -> anyhow::Result<()> {
-        let socket = state_dir::listen(path)?.into_std()?;
+        let socket = socket::listen_at_path(path)?.into_std()?;
         let runtime = tokio::runtime::Builder::new_current_thread()
             .thread_name("gate-worker")
             .enable_all()
