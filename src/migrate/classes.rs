@@ -1,8 +1,9 @@
 //! Gives Ingresses and Gateways edgepod's class.
 
 use super::inventory::{Inventory, annotation, items, label};
+use super::origin::{CLASS_ANNOTATION, Origin, written_class};
 use super::remark::Remark;
-use super::{Migration, Options, Origin, traefik};
+use super::{Migration, Options};
 use crate::api::names;
 use crate::check::Id;
 use crate::model::Key;
@@ -12,7 +13,6 @@ use itertools::Itertools;
 use serde_json::{Value, json};
 use std::collections::BTreeSet;
 
-pub const CLASS_ANNOTATION: &str = "kubernetes.io/ingress.class";
 const DEFAULT_CLASS_ANNOTATION: &str = "ingressclass.kubernetes.io/is-default-class";
 const INTERNAL_FLAG: &str = "--internal";
 const SOLVER_LABEL: &str = "acme.cert-manager.io/http01-solver";
@@ -113,12 +113,6 @@ fn origin_of_ingress(inventory: &Inventory, ingress: &Value) -> Origin {
             .collect(),
         may_be_traefik,
     }
-}
-
-/// The class that an Ingress or an IngressRoute names.
-pub fn written_class(object: &Value) -> Option<&str> {
-    let in_spec = object["spec"]["ingressClassName"].as_str();
-    in_spec.or(annotation(object, CLASS_ANNOTATION))
 }
 
 /// An Ingress with no class is taken to be the old controller's, even if edgepod's class has become
@@ -256,7 +250,7 @@ pub fn report_unused_names(migration: &mut Migration, options: &Options) {
     for (id, object) in inventory.all() {
         let origin = match id.kind.as_str() {
             "Ingress" => origin_of_ingress(inventory, object),
-            "IngressRoute" => traefik::origin(object),
+            "IngressRoute" => Origin::of_ingress_route(object),
             _ => continue,
         };
         used.extend(origin.class);

@@ -13,7 +13,10 @@
 mod classes;
 pub(crate) mod cluster;
 mod inventory;
+mod obstacle;
+mod origin;
 mod print;
+mod private_ranges;
 mod remark;
 mod report;
 pub mod traefik;
@@ -23,6 +26,7 @@ use crate::check::{self, Id, read::Manifest};
 use crate::model::Key;
 use crate::translate::Settings;
 use inventory::Inventory;
+use origin::Origin;
 use remark::{Remark, Remarks};
 use std::collections::BTreeMap;
 
@@ -44,12 +48,6 @@ pub(crate) struct Migration {
     remarks: Remarks,
     /// Where each Ingress and IngressRoute that moves comes from.
     origins: BTreeMap<Id, Origin>,
-}
-
-struct Origin {
-    class: Option<String>,
-    entry_points: Vec<String>,
-    may_be_traefik: bool,
 }
 
 impl Options {

@@ -1,6 +1,6 @@
 //! What a move has to say that the translation cannot know.
 
-use super::traefik::Obstacle;
+use super::obstacle::Obstacle;
 use crate::api::names::{ACCESS, LAN, PUBLISH_HTTPS};
 use crate::check::Id;
 use crate::model::Key;

@@ -1,8 +1,10 @@
 //! Finds what the translation accepts, and what the user probably does not mean.
 
+use super::Migration;
 use super::inventory::{items, label};
+use super::origin::Origin;
+use super::private_ranges::is_private_range;
 use super::remark::Remark;
-use super::{Migration, Origin};
 use crate::api::collection::group_of;
 use crate::api::names;
 use crate::check::{Id, Outcome};
@@ -11,10 +13,7 @@ use crate::model::policy::Demand;
 use crate::model::route::{Action, Route};
 use crate::model::upstream::ServicePort;
 use crate::translate::Snapshot;
-use ipnet::IpNet;
 use serde_json::Value;
-use std::net::IpAddr;
-use std::sync::LazyLock;
 
 /// A class or an entry point with one of these words in its name was probably not public.
 const INTERNAL_WORDS: [&str; 8] = [
@@ -40,23 +39,6 @@ const GLOBAL_NGINX_GUARDS: [&str; 9] = [
     "server-snippet",
     "location-snippet",
 ];
-
-/// No visitor from the internet has an address in these.
-static PRIVATE_RANGES: LazyLock<Vec<IpNet>> = LazyLock::new(|| {
-    let ranges = "10.0.0.0/8 100.64.0.0/10 127.0.0.0/8 169.254.0.0/16 172.16.0.0/12 \
-                  192.168.0.0/16 ::1/128 fc00::/7 fe80::/10";
-    ranges.split(' ').flat_map(str::parse).collect()
-});
-
-pub fn is_private(range: &str) -> bool {
-    let as_address = range.parse::<IpAddr>().map(IpNet::from);
-    let range = as_address.ok().or(range.parse().ok());
-    range.as_ref().is_some_and(is_private_range)
-}
-
-fn is_private_range(range: &IpNet) -> bool {
-    PRIVATE_RANGES.iter().any(|private| private.contains(range))
-}
 
 /// Warns of guards that are written where edgepod does not read.
 pub fn about_other_controllers(migration: &mut Migration) {
@@ -220,21 +202,6 @@ mod tests {
         ];
         for (name, expected) in cases {
             assert_eq!(sounds_internal(name), expected, "{name}");
-        }
-    }
-
-    #[test]
-    fn a_range_is_private_only_as_a_whole() {
-        let cases = [
-            ("192.168.1.0/24", true),
-            ("10.1.2.3", true),
-            ("fd00::/8", true),
-            ("10.0.0.0/7", false),
-            ("0.0.0.0/0", false),
-            ("lan", false),
-        ];
-        for (range, expected) in cases {
-            assert_eq!(is_private(range), expected, "{range}");
         }
     }
 }

@@ -1,8 +1,8 @@
 //! A case: one alternative of a rule's match, with no `||` left in it. It becomes one match of an
 //! HTTPRoute.
 
-use super::obstacle::Obstacle;
 use super::patterns::Pattern;
+use crate::migrate::obstacle::Obstacle;
 use crate::model::hostname::Host;
 use crate::model::route::TextMatch;
 

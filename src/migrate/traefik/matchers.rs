@@ -8,10 +8,10 @@
 //! Together the cases take at least what Traefik does. One with no gap takes no more.
 
 use super::case::{Case, Path};
-use super::obstacle::Obstacle;
 use super::patterns::{self, MAX_LENGTH, Pattern};
 use super::syntax::{self, Expression};
-use crate::migrate::warnings::is_private;
+use crate::migrate::obstacle::Obstacle;
+use crate::migrate::private_ranges::is_private;
 use crate::model::hostname::Host;
 use crate::model::route::TextMatch;
 use http::{HeaderName, HeaderValue};

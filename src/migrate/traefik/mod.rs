@@ -12,7 +12,6 @@ pub mod case;
 mod gateway;
 mod http_routes;
 pub mod matchers;
-mod obstacle;
 mod order;
 mod patterns;
 mod rule;
@@ -21,12 +20,12 @@ mod syntax;
 #[cfg(test)]
 mod tests;
 
-pub use obstacle::Obstacle;
 pub(super) use services::implies_https;
 
 use super::inventory::{annotation, items};
+use super::origin::Origin;
 use super::remark::Remark;
-use super::{Migration, Options, Origin, classes};
+use super::{Migration, Options};
 use crate::api::names;
 use crate::check::Id;
 use crate::model::Key;
@@ -36,7 +35,6 @@ use gateway::Parent;
 use itertools::Itertools;
 use order::{Fate, Placed};
 use rule::{Rule, RuleReader};
-use serde_json::Value;
 
 /// The kinds that only a move reads, with their plurals.
 pub(super) const KINDS: [(&str, &str); 4] = [
@@ -47,18 +45,6 @@ pub(super) const KINDS: [(&str, &str); 4] = [
 ];
 
 const MIDDLEWARES_ANNOTATION: &str = "traefik.ingress.kubernetes.io/router.middlewares";
-
-pub(super) fn origin(ingress_route: &Value) -> Origin {
-    let class = classes::written_class(ingress_route).unwrap_or("traefik");
-    let entry_points = items(&ingress_route["spec"]["entryPoints"]).iter();
-    Origin {
-        class: Some(class.into()),
-        entry_points: entry_points
-            .filter_map(|name| Some(name.as_str()?.to_owned()))
-            .collect(),
-        may_be_traefik: true,
-    }
-}
 
 pub(super) fn convert(migration: &mut Migration, options: &Options) -> anyhow::Result<()> {
     report_streams(migration, options);
@@ -104,7 +90,7 @@ fn report_streams(migration: &mut Migration, options: &Options) {
     ];
     for (kind, instead) in kinds {
         for (id, object) in migration.inventory.copies_of_kind(kind) {
-            if options.moves(origin(&object).class.as_deref()) {
+            if options.moves(Origin::of_ingress_route(&object).class.as_deref()) {
                 migration.remark(&id, Remark::NotHttp { instead });
             } else {
                 migration.remark(&id, Remark::OtherClass);
@@ -116,7 +102,7 @@ fn report_streams(migration: &mut Migration, options: &Options) {
 fn read_rules(migration: &mut Migration, options: &Options) -> Vec<Rule> {
     let mut rules = Vec::new();
     for (id, object) in migration.inventory.copies_of_kind("IngressRoute") {
-        let origin = origin(&object);
+        let origin = Origin::of_ingress_route(&object);
         if !options.moves(origin.class.as_deref()) {
             migration.remark(&id, Remark::OtherClass);
             continue;
@@ -180,7 +166,7 @@ fn report_rule(migration: &mut Migration, rule: &Rule, placed: &[Placed]) {
 /// Gives the new HTTPRoutes what their IngressRoute says to edgepod, and what `--internal` does.
 fn mark_routes(migration: &mut Migration, options: &Options, source: &Id, routes: &[String]) {
     let object = migration.inventory.get(source).cloned().unwrap_or_default();
-    let is_internal = options.is_internal(&origin(&object));
+    let is_internal = options.is_internal(&Origin::of_ingress_route(&object));
     let annotations = object["metadata"]["annotations"].as_object();
     for name in routes {
         let id = Id::new("HTTPRoute", &Key::new(&source.key.namespace, name));

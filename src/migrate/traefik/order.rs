@@ -5,9 +5,9 @@
 //! converted keeps its match and is closed too, so that a wider one does not get its requests.
 
 use super::case::{Case, Path};
-use super::obstacle::Obstacle;
 use super::patterns::{ANYTHING, escape};
 use super::rule::Rule;
+use crate::migrate::obstacle::Obstacle;
 use crate::model::hostname::Host;
 use crate::model::route::{self, Action, HeaderEdits, Matcher, PathMatch, Route, TextMatch};
 use crate::model::{Key, Kind};

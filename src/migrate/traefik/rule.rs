@@ -2,12 +2,13 @@
 
 use super::case::Case;
 use super::matchers::{self, Version};
-use super::obstacle::Obstacle;
 use super::services::{Backends, Service, ServiceReader};
 use crate::api::collection::group_of;
 use crate::api::traefik::{MIDDLEWARE, OLD_GROUP};
 use crate::check::Id;
 use crate::migrate::inventory::{Inventory, items};
+use crate::migrate::obstacle::Obstacle;
+use crate::migrate::origin::Origin;
 use crate::migrate::remark::Remark;
 use crate::model::Key;
 use crate::model::hostname::Host;
@@ -99,7 +100,7 @@ impl RuleReader<'_> {
             source: self.id.clone(),
             title: title(text),
             priority: written_priority.unwrap_or(text.len() as i64),
-            entry_points: super::origin(self.object).entry_points,
+            entry_points: Origin::of_ingress_route(self.object).entry_points,
             needs_tls: !self.object["spec"]["tls"].is_null(),
             cases: Vec::new(),
             middlewares: Vec::new(),

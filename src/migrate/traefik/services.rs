@@ -1,7 +1,7 @@
 //! Reads the services of an IngressRoute's rule.
 
-use super::obstacle::Obstacle;
 use crate::migrate::inventory::{Inventory, items};
+use crate::migrate::obstacle::Obstacle;
 use crate::migrate::remark::Remark;
 use crate::model::Key;
 use itertools::Itertools;

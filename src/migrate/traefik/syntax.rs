@@ -6,6 +6,8 @@
 //! term  = "!" term | "(" any ")" | NAME "(" [ TEXT { "," TEXT } [ "," ] ] ")"
 //! ```
 
+use crate::migrate::obstacle::Obstacle;
+
 const MAX_BYTES: usize = 16 * 1024;
 const MAX_DEPTH: usize = 32;
 
@@ -29,6 +31,13 @@ pub enum SyntaxError {
     },
     #[error("it is longer than {MAX_BYTES} bytes, or nested more than {MAX_DEPTH} deep")]
     TooLarge,
+}
+
+impl From<SyntaxError> for Obstacle {
+    fn from(error: SyntaxError) -> Self {
+        let why = error.to_string();
+        Self::Syntax { why }
+    }
 }
 
 pub fn parse(text: &str) -> Result<Expression, SyntaxError> {

@@ -1,12 +1,10 @@
 //! Why a rule of an IngressRoute cannot become a rule of an HTTPRoute.
 
-use super::syntax::SyntaxError;
-
 /// Each message is the cause, a semicolon, and the cure.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Obstacle {
-    #[error("its match cannot be parsed: {0}; correct it")]
-    Syntax(#[from] SyntaxError),
+    #[error("its match cannot be parsed: {why}; correct it")]
+    Syntax { why: String },
 
     #[error("it cannot be read: {why}; correct it")]
     Malformed { why: String },
