@@ -7,6 +7,7 @@ pub mod at_service;
 pub mod attach;
 mod backend;
 pub mod class;
+mod duration;
 mod external_auth;
 pub(super) mod filters;
 pub mod listener;

@@ -7,7 +7,7 @@
 use super::backend::Dialer;
 use super::filters::{Filters, MILLION};
 use super::matches::{matcher, widest_matcher};
-use super::{external_auth, sessions};
+use super::{duration, external_auth, sessions};
 use crate::api::gateway::{self, BackendRef, Filter, Match, RouteRule};
 use crate::model::chain::Share;
 use crate::model::fault::GatewayFault;
@@ -18,7 +18,6 @@ use crate::model::{Fault, Kind};
 use crate::translate::read::policies::{self, traefik};
 use crate::translate::snapshot::{Metadata, RouteView};
 use std::sync::Arc;
-use std::time::Duration;
 
 /// Envoy counts attempts in 32 bits, and a rule that asks for more than this is a mistake.
 const MAX_ATTEMPTS: i64 = 1000;
@@ -322,8 +321,8 @@ fn action(
         destinations,
         host: filters.host.clone(),
         path: filters.path.clone(),
-        timeout: duration(rule.timeouts.request.as_deref())?,
-        attempt_timeout: duration(rule.timeouts.backend_request.as_deref())?,
+        timeout: duration::parse(rule.timeouts.request.as_deref())?,
+        attempt_timeout: duration::parse(rule.timeouts.backend_request.as_deref())?,
         retry: rule.retry.as_ref().map(retry).transpose()?,
         mirrors: filters.mirrors.clone(),
     }))
@@ -347,18 +346,6 @@ fn retry(written: &gateway::Retry) -> Result<Retry, GatewayFault> {
     Ok(Retry {
         attempts: written.attempts.unwrap_or(1).clamp(0, MAX_ATTEMPTS) as u32,
         codes: written.codes.clone(),
-        backoff: duration(written.backoff.as_deref())?,
+        backoff: duration::parse(written.backoff.as_deref())?,
     })
-}
-
-pub fn duration(written: Option<&str>) -> Result<Option<Duration>, GatewayFault> {
-    let Some(written) = written else {
-        return Ok(None);
-    };
-    match humantime::parse_duration(written) {
-        Ok(duration) => Ok(Some(duration)),
-        Err(_) => Err(GatewayFault::InvalidDuration {
-            written: written.into(),
-        }),
-    }
 }

@@ -2,8 +2,8 @@
 //! names for its fields, and both are read.
 
 use super::backend::Dialer;
+use super::duration;
 use super::filters::header_name;
-use super::rules::duration;
 use crate::api::gateway::{RouteRule, SessionPersistence};
 use crate::model::fault::GatewayFault;
 use crate::model::policy::{Affinity, CookieAffinity};
@@ -68,7 +68,7 @@ fn read(written: &SessionPersistence, default_name: &str) -> Result<Affinity, Ga
     let lifetime = cookie.lifetime_type.as_ref();
     let lifetime = lifetime.or(written.cookie_config.lifetime_type.as_ref());
     let max_age = match lifetime.map(String::as_str) {
-        Some("Permanent") => duration(written.absolute_timeout.as_deref())?,
+        Some("Permanent") => duration::parse(written.absolute_timeout.as_deref())?,
         _ => None,
     };
     Ok(Affinity::Cookie(CookieAffinity {
