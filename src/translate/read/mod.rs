@@ -8,13 +8,15 @@
 //!
 //! Each kind is read alone, with what it refers to, and never looks at another's offers. Ingresses,
 //! routes, Services, TunnelBindings, hand-written rules and the rescue path all come out as
-//! [`Offer`]s, and no later stage that decides anything asks which kind an offer came from.
+//! [`Offer`]s, and no later stage that decides anything asks which kind an offer came from. Once
+//! all are made, each gets the policies that name its objects.
 //!
 //! To add a kind, write a reader that calls [`Reader::offer`], and call it from [`read`].
 
 pub mod backends;
 pub mod gateway;
 pub mod gateway_service;
+mod grants;
 pub mod ingress;
 pub mod needs;
 pub mod offer;
@@ -60,6 +62,7 @@ pub fn read<'a>(inputs: Inputs<'a>, faults: &mut Faults) -> Read<'a> {
     rescue::read(&mut reader);
     // Tunnels come last, since what their rules may do depends on whether they lead to Envoy.
     let tunnels = tunnels::read(&mut reader);
+    policies::apply_to_all(&mut reader);
 
     faults.append(reader.faults);
     Read {

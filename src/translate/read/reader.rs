@@ -4,9 +4,8 @@ use super::backends::Backends;
 use super::needs::{GeneratedTunnel, Needs};
 use super::offer::{Content, LanWish, Offer, Offerer, Parent, Visitors};
 use super::offerer::Offerers;
-use super::policies;
-use super::policies::envoy_gateway::EnvoyPolicies;
-use super::policies::route_policy::RoutePolicies;
+use super::policies::envoy_gateway::index::EnvoyPolicies;
+use super::policies::route_policy::index::RoutePolicies;
 use super::section::{Entrance, Group, ListenerRank, Section, Sharing, StreamPort};
 use crate::api::names::SERVED_BY;
 use crate::model::fault::{ConnectorFault, ServingFault};
@@ -146,7 +145,7 @@ impl<'a> Reader<'a> {
         self.offer(offer);
     }
 
-    pub fn offer(&mut self, mut offer: Offer) {
+    pub fn offer(&mut self, offer: Offer) {
         // All tunnels meet on the LAN, so only the default one may catch every hostname there.
         let is_lan_http = matches!(offer.entrance(), Entrance::LanHttp | Entrance::LanHttps);
         if is_lan_http
@@ -158,7 +157,6 @@ impl<'a> Reader<'a> {
         if let Some(fault) = self.missing_lan_path(&offer) {
             self.fault(&offer.by.source, fault);
         }
-        policies::apply(self, &mut offer);
         self.offers.push(offer);
     }
 

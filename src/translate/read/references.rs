@@ -1,14 +1,14 @@
-//! Follows references that may cross namespaces: checks their ReferenceGrants, and puts the
-//! certificates that they name into the model.
+//! Follows references to Secrets and ConfigMaps, where they are permitted, and puts the certificates
+//! that they name into the model.
 
+use super::grants::permit;
 use super::reader::Reader;
 use crate::api::condition::PENDING;
-use crate::api::gateway::{ObjectRef, ReferenceGrant};
+use crate::api::gateway::ObjectRef;
 use crate::model::chain::Certificates;
 use crate::model::fault::BackendFault;
-use crate::model::{Fault, Key, Kind, Source};
+use crate::model::{Fault, Key, Source};
 use crate::translate::certificates::{Entries, Reading, Reference};
-use crate::translate::snapshot::Snapshot;
 use std::sync::Arc;
 
 /// How many objects one namespace may have read. There is a limit because each takes a watch.
@@ -36,50 +36,6 @@ impl From<Fault> for Resolved {
 struct Content {
     certificates: Option<Arc<Certificates>>,
     fault: Option<Fault>,
-}
-
-/// Checks that `from` may refer to the object `to`, whose `kind` is of the core group.
-pub fn permit(snapshot: &Snapshot, from: &Source, kind: &str, to: &Key) -> Result<(), Fault> {
-    if is_granted(snapshot, from, "", kind, to) {
-        return Ok(());
-    }
-    let fault = BackendFault::NoGrant {
-        kind: kind.into(),
-        target: to.clone(),
-        from_kind: from.kind,
-        from_namespace: from.key.namespace.clone(),
-    };
-    Err(fault.into())
-}
-
-/// Whether `to` is in the namespace of `from`, or a ReferenceGrant there covers it.
-pub fn is_granted(snapshot: &Snapshot, from: &Source, group: &str, kind: &str, to: &Key) -> bool {
-    if to.namespace == from.key.namespace {
-        return true;
-    }
-    let mut grants_in_namespace = snapshot
-        .reference_grants
-        .range(Key::new(&to.namespace, "")..)
-        .take_while(|(key, _)| key.namespace == to.namespace);
-    grants_in_namespace.any(|(_, grant)| grant_covers(grant, from, group, kind, to))
-}
-
-fn grant_covers(grant: &ReferenceGrant, from: &Source, group: &str, kind: &str, to: &Key) -> bool {
-    let covers_source = grant.spec.from.iter().any(|source| {
-        source.group == group_of(from.kind)
-            && source.kind == from.kind.name()
-            && *source.namespace == *from.key.namespace
-    });
-    let covers_target = grant.spec.to.iter().any(|target| {
-        let covers_name = target.name.as_deref().is_none_or(|name| *name == *to.name);
-        target.group == group && target.kind == kind && covers_name
-    });
-    covers_source && covers_target
-}
-
-fn group_of(kind: Kind) -> &'static str {
-    let group_and_version = kind.api_version().split_once('/');
-    group_and_version.map_or("", |(group, _)| group)
 }
 
 /// The entries of a Secret or a ConfigMap, if `from` may read it.

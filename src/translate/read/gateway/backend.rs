@@ -7,8 +7,8 @@ use crate::model::fault::BackendFault;
 use crate::model::upstream::{Transport, Upstream};
 use crate::model::{Fault, Key, Kind, Source};
 use crate::translate::read::backends::PortRef;
+use crate::translate::read::grants::permit;
 use crate::translate::read::reader::Reader;
-use crate::translate::read::references::permit;
 
 /// Resolves the backends of one route, for one Gateway.
 pub struct Dialer<'a, 'b, 'c> {

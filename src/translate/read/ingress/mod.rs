@@ -3,21 +3,22 @@
 pub mod class;
 mod own_tunnel;
 pub(super) mod paths;
-pub(super) mod rules;
+pub(super) mod patterns;
+pub(super) mod rule_maker;
+mod rules;
 pub(super) mod strrl;
+pub(super) mod tls;
+pub(super) mod written;
 
 use super::offer::{Content, HttpRules, Offer, Offerer, TunnelChoice, Wildcard};
 use super::policies::nginx::Survey;
 use super::reader::{HttpSections, Reader};
-use super::references;
 use super::section::Group;
 use crate::api::condition::{self, Condition};
-use crate::api::gateway::ObjectRef;
-use crate::model::chain::ServerTls;
 use crate::model::hostname::Host;
 use crate::model::{Key, Kind, Source};
 use crate::translate::annotations::{DnsChoice, Publish};
-use k8s_openapi::api::networking::v1::{Ingress, IngressSpec, IngressTLS};
+use k8s_openapi::api::networking::v1::{Ingress, IngressSpec};
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
@@ -151,7 +152,7 @@ fn read_wishes(
             rules,
             wildcard: Wildcard::OneLabel,
             alias_of: nginx.original_of(&source.key, &host),
-            certificate: certificate(reader, source, spec, &host),
+            certificate: tls::certificate(reader, source, spec, &host),
             ..HttpRules::default()
         };
         hosts.insert(host, http);
@@ -176,40 +177,4 @@ fn offer(
         offer.dns.limit_to(publish);
         reader.offer_everywhere(sections, offer);
     }
-}
-
-/// Cloudflare ends the visitor's TLS, so only the LAN path needs a certificate.
-fn certificate(
-    reader: &mut Reader,
-    source: &Source,
-    spec: &IngressSpec,
-    host: &Host,
-) -> Option<Rc<ServerTls>> {
-    reader.settings.lan.as_ref()?;
-    let entry = spec
-        .tls
-        .iter()
-        .flatten()
-        .find(|entry| covers(entry, host))?;
-    let secret = ObjectRef {
-        name: entry.secret_name.clone().filter(|name| !name.is_empty())?,
-        ..ObjectRef::default()
-    };
-    let identity = references::identity(reader, source, &secret, "InvalidCertificateRef");
-    if let Some(fault) = identity.fault {
-        reader.faults.raise_unless_pending(source, fault);
-    }
-    Some(Rc::new(ServerTls {
-        identities: vec![identity.name?],
-        clients: None,
-    }))
-}
-
-/// An entry that lists no host is for all of them.
-pub(super) fn covers(entry: &IngressTLS, host: &Host) -> bool {
-    let listed = entry.hosts.as_deref().unwrap_or_default();
-    let mut patterns = listed
-        .iter()
-        .filter_map(|text| Host::parse(Some(text)).ok());
-    listed.is_empty() || patterns.any(|pattern| pattern.covers(host))
 }

@@ -17,9 +17,17 @@ use super::offer::Offer;
 use super::reader::Reader;
 use crate::model::Source;
 
-/// Applies what is asked of whole objects: of the offer's own, and of its parents. Every offer of
-/// every kind comes through here.
-pub(super) fn apply(reader: &mut Reader, offer: &mut Offer) {
+/// Every offer of every kind comes through here, once all have been made.
+pub(super) fn apply_to_all(reader: &mut Reader) {
+    let mut offers = std::mem::take(&mut reader.offers);
+    for offer in &mut offers {
+        apply(reader, offer);
+    }
+    reader.offers = offers;
+}
+
+/// Applies what is asked of whole objects: of the offer's own, and of its parents.
+fn apply(reader: &mut Reader, offer: &mut Offer) {
     foreign::apply(reader, offer);
     traefik::refuse_elsewhere(reader, offer);
     route_policy::apply(reader, offer);

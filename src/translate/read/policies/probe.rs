@@ -5,7 +5,7 @@ use crate::model::hostname::Host;
 use crate::model::policy::Demand;
 use crate::model::route::{Action, Matcher, PathMatch};
 use crate::translate::annotations::{Balance, DnsChoice, Publish};
-use crate::translate::read::ingress::rules::RuleMaker;
+use crate::translate::read::ingress::rule_maker::RuleMaker;
 use crate::translate::read::ingress::strrl::Options;
 use crate::translate::read::offer::{Content, HttpRules, LanWish, Offer, Offerer};
 use crate::translate::read::reader::Reader;

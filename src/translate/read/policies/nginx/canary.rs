@@ -7,19 +7,13 @@
 //! ```
 
 use super::paths::invalid_pattern;
-use super::server::{Member, Server};
 use super::values::{self, expected};
 use super::written::Written;
-use super::{names, table};
-use crate::model::fault::ForeignFault;
-use crate::model::hostname::Host;
 use crate::model::policy::Affinity;
 use crate::model::route::{Action, Destination, HeaderEdits, Rule, TextMatch};
 use crate::model::upstream::Upstream;
-use crate::model::{Fault, Key, Kind, pattern};
-use crate::translate::read::ingress::rules::WrittenPath;
-use crate::translate::read::offer::LanWish;
-use crate::translate::read::policies::probe;
+use crate::model::{Fault, Key, pattern};
+use crate::translate::read::ingress::written::WrittenPath;
 use crate::translate::read::reader::Reader;
 use std::rc::Rc;
 
@@ -38,7 +32,7 @@ pub struct Canary<'a> {
 pub struct Attached<'a> {
     pub canary: Rc<Canary<'a>>,
     pub path: WrittenPath<'a>,
-    main: &'a Key,
+    pub main: &'a Key,
 }
 
 #[derive(Clone)]
@@ -97,85 +91,6 @@ impl<'a> Canary<'a> {
         }
     }
 
-    /// Joins one of its paths to the oldest Ingress that has the same, or says why not.
-    pub fn attach(
-        self: &Rc<Self>,
-        reader: &mut Reader,
-        host: &Host,
-        path: WrittenPath<'a>,
-        server: Option<&mut Server<'a>>,
-    ) -> Result<(), ForeignFault> {
-        let no_main = || ForeignFault::NoMain {
-            host: host.clone(),
-            path: path.text.into(),
-        };
-        let server = server.ok_or_else(no_main)?;
-        let has_path = |member: &&Member| member.paths.iter().any(|other| is_same(other, &path));
-        let main = server.members.iter().find(has_path).ok_or_else(no_main)?;
-        let mut others = server.canaries.iter();
-        if let Some(first) = others.find(|other| other.joins(main.key, &path)) {
-            return Err(ForeignFault::SecondCanary {
-                host: host.clone(),
-                path: path.text.into(),
-                first: first.canary.written.source.key.clone(),
-            });
-        }
-        let extra_guard = self.compare_annotations(reader, main);
-        if let Some(guard) = extra_guard.or_else(|| self.extra_protection(reader, host, main)) {
-            let main = main.key.clone();
-            return Err(ForeignFault::CanaryGuard { guard, main });
-        }
-
-        // What closed the canary has been reported.
-        if !self.written.closed.paths && !self.written.closed.host {
-            server.canaries.push(Attached {
-                canary: self.clone(),
-                path,
-                main: main.key,
-            });
-        }
-        Ok(())
-    }
-
-    /// Reports the settings in which it differs from the main, and returns a guard in which it does.
-    fn compare_annotations(&self, reader: &mut Reader, main: &Member) -> Option<String> {
-        let mut guard = None;
-        for (name, text) in self.written.texts() {
-            let is_honoured = table::find(name).is_some_and(table::Annotation::is_honoured);
-            let is_mains = main.settings.written.text(name) == Some(text);
-            if name.contains("canary") || !is_honoured || is_mains {
-                continue;
-            }
-            if names::may_guard(name) {
-                guard = Some(format!("this value of the annotation {name}"));
-            } else {
-                let main = main.key.clone();
-                let fault = ForeignFault::TakenFromMain { main }.into();
-                self.written.complain(reader, name, fault);
-            }
-        }
-        guard
-    }
-
-    /// A guard of another spelling that the main lacks.
-    fn extra_protection(&self, reader: &mut Reader, host: &Host, main: &Member) -> Option<String> {
-        let canary = Rc::new(reader.offerer(&self.written.source, Vec::new()));
-        let main = Rc::new(reader.offerer(&main.key.of(Kind::Ingress), Vec::new()));
-        let main_has_login = main.login.is_required || !main.login.policies.is_empty();
-        if (canary.login.is_required && !main_has_login)
-            || !canary.login.policies.is_subset(&main.login.policies)
-        {
-            return Some("a login by Cloudflare Access".into());
-        }
-        if canary.lan != LanWish::Everywhere && canary.lan != main.lan {
-            return Some("this value of the annotation lan".into());
-        }
-        let of_main = probe::demands(reader, &main, host);
-        let of_canary = probe::demands(reader, &canary, host);
-        let has_more = of_canary.iter().any(|demand| !of_main.contains(demand));
-        has_more.then(|| "a guard from a policy, a Middleware or another annotation".into())
-    }
-
     /// The rules that take the place of `main`, in the order in which they are tried.
     pub fn split(&self, main: Rule, upstream: Upstream) -> Vec<Rule> {
         let Action::Forward(forward) = &main.action else {
@@ -229,7 +144,7 @@ pub fn is_sticky(reader: &mut Reader, written: &mut Written) -> bool {
     is_sticky.unwrap_or(true)
 }
 
-fn is_same(one: &WrittenPath, other: &WrittenPath) -> bool {
+pub fn is_same(one: &WrittenPath, other: &WrittenPath) -> bool {
     one.text == other.text && one.path_type == other.path_type
 }
 

@@ -5,7 +5,7 @@ use super::variables::Text;
 use crate::model::policy::{Answer, Rewrite, Template, UrlRedirect};
 use crate::model::route::{Action, HeaderEdit, Rule};
 use crate::model::{Fault, Key};
-use crate::translate::read::ingress::rules::WrittenPath;
+use crate::translate::read::ingress::written::WrittenPath;
 use std::time::Duration;
 
 #[derive(Default)]

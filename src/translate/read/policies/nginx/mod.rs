@@ -18,8 +18,9 @@ mod canary;
 mod effects;
 mod forward;
 mod guards;
+mod joining;
 pub mod names;
-pub mod paths;
+mod paths;
 mod rules;
 mod server;
 mod settings;
@@ -36,7 +37,8 @@ use crate::model::policy::Demand;
 use crate::model::route::{Matcher, PathMatch, Rule};
 use crate::model::{Key, Kind};
 use crate::translate::read::ingress::class;
-use crate::translate::read::ingress::rules::{RuleMaker, WrittenPath, written_paths};
+use crate::translate::read::ingress::rule_maker::RuleMaker;
+use crate::translate::read::ingress::written::{WrittenPath, written_paths};
 use crate::translate::read::reader::Reader;
 use crate::translate::snapshot::{Metadata, Snapshot};
 use canary::Canary;
@@ -166,7 +168,8 @@ impl<'a> Survey<'a> {
             reader.needs.keep_dormant(host.clone(), source);
         }
         for path in paths {
-            if let Err(fault) = canary.attach(reader, host, path, self.servers.get_mut(&key)) {
+            let server = self.servers.get_mut(&key);
+            if let Err(fault) = joining::attach(reader, canary, host, path, server) {
                 reader.fault(source, fault);
             }
         }

@@ -11,8 +11,10 @@ use crate::model::hostname::Host;
 use crate::model::policy::{Answer, Demand, Endpoint, Policy};
 use crate::model::route::{Action, Matcher, PathMatch, Redirect, Rule};
 use crate::model::{Fault, Key};
-use crate::translate::read::ingress::rules::{RuleMaker, WrittenPath};
+use crate::translate::read::ingress::patterns::looks_like_pattern;
+use crate::translate::read::ingress::rule_maker::RuleMaker;
 use crate::translate::read::ingress::strrl::Options;
+use crate::translate::read::ingress::written::WrittenPath;
 use crate::translate::read::policies::probe;
 use crate::translate::read::reader::Reader;
 use std::sync::Arc;
@@ -220,7 +222,7 @@ impl<'r, 'a> Rules<'r, 'a> {
     /// A guarded path must take all that it took in nginx. There, one pattern makes patterns of
     /// all the paths of its hostname, and `ImplementationSpecific` does not stop at a slash.
     fn read_path(&self, path: &WrittenPath) -> Result<(Matcher, Option<Rewriting>), Fault> {
-        let follows_host = self.is_guarded() || paths::looks_like_pattern(path.text);
+        let follows_host = self.is_guarded() || looks_like_pattern(path.text);
         let is_pattern = self.settings.makes_pattern(path)
             || (self.server.has_patterns && follows_host && path.path_type.is_some());
         let pattern =

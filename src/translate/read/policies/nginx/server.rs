@@ -1,7 +1,7 @@
 //! What the Ingresses of one namespace ask of one hostname together. nginx calls that a server.
 
 use super::canary::Attached;
-use super::paths::{OpenPattern, looks_like_pattern};
+use super::paths::OpenPattern;
 use super::settings::Settings;
 use super::snippet::Snippet;
 use super::unmet;
@@ -9,7 +9,8 @@ use crate::model::fault::ForeignFault;
 use crate::model::hostname::Host;
 use crate::model::policy::Demand;
 use crate::model::{Key, Kind};
-use crate::translate::read::ingress::rules::WrittenPath;
+use crate::translate::read::ingress::patterns::looks_like_pattern;
+use crate::translate::read::ingress::written::WrittenPath;
 use crate::translate::read::reader::Reader;
 use itertools::Itertools;
 use std::rc::Rc;

@@ -16,8 +16,8 @@ use crate::model::Fault;
 use crate::model::hostname::Host;
 use crate::model::policy::{Demand, Template};
 use crate::translate::read::ingress::class::written_hosts;
-use crate::translate::read::ingress::covers;
-use crate::translate::read::ingress::rules::WrittenPath;
+use crate::translate::read::ingress::tls::covers;
+use crate::translate::read::ingress::written::WrittenPath;
 use crate::translate::read::reader::Reader;
 use k8s_openapi::api::networking::v1::Ingress;
 

@@ -5,7 +5,7 @@ use crate::model::fault::ForeignFault;
 use crate::model::policy::{Piece, Template, Variable};
 use crate::model::{Fault, Key};
 use crate::translate::read::ingress::paths::percent_encode;
-use crate::translate::read::ingress::rules::WrittenPath;
+use crate::translate::read::ingress::written::WrittenPath;
 
 /// The variables that tell of the request, besides `$http_*`, `$cookie_*` and `$arg_*`.
 pub const OF_REQUEST: [(&str, Variable); 20] = [

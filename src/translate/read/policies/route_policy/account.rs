@@ -1,6 +1,6 @@
 //! Keeps account of where a policy took effect, to say whether all that it asks for is in force.
 
-use super::parse::Parsed;
+use super::parsed::Parsed;
 use crate::api::route_policy::RoutePolicy;
 use crate::model::fault::RoutePolicyFault;
 use crate::model::hostname::Host;

@@ -9,11 +9,12 @@
 //! /                      nothing
 //! ```
 
-use super::account::{Account, Reach};
-use super::parse::{self, Parsed};
+use super::account::Reach;
+use super::index::{LoginPath, Naming, Part, RoutePolicies};
+use super::parse;
+use super::parsed::Parsed;
 use super::scope::{Overlap, overlap};
 use super::setting::Setting;
-use super::{LoginPath, Naming, Part, RoutePolicies};
 use crate::model::fault::RoutePolicyFault;
 use crate::model::hostname::Host;
 use crate::model::policy::Demand;
@@ -38,7 +39,7 @@ struct Bearing<'a> {
 }
 
 pub fn apply(reader: &mut Reader, offer: &mut Offer) {
-    if reader.route_policies.namings.is_empty() {
+    if reader.route_policies.is_empty() {
         return;
     }
     let bearings = bearings(reader, offer);
@@ -369,10 +370,4 @@ fn covers(policy: &Parsed, matcher: &Matcher) -> bool {
     let mut prefixes = policy.scope.paths.iter();
     policy.scope.paths.is_empty()
         || prefixes.any(|prefix| overlap_with(prefix, matcher) == Overlap::All)
-}
-
-impl<'a> RoutePolicies<'a> {
-    fn account(&mut self, naming: &Naming) -> &mut Account<'a> {
-        &mut self.accounts[naming.policy]
-    }
 }

@@ -1,20 +1,17 @@
 //! Reads a policy's guards into demands.
 
-use super::parse::Parser;
+use super::parsed::{Guards, Login};
+use super::parser::{NEEDLESS_CA, Parser};
 use super::values::{self, given, header_name, header_names, inconsistent, invalid};
-use crate::api::LocalRef;
-use crate::api::gateway::ObjectRef;
-use crate::api::route_policy::{self as api, CaRef, Satisfy, Wishes};
+use crate::api::route_policy::{self as api, Satisfy, Wishes};
 use crate::model::fault::RoutePolicyFault;
 use crate::model::policy::jwks::KeySet;
 use crate::model::policy::{
     AddressList, AuthStyle, ClientCertificate, Demand, ForwardAuth, Jwt, JwtKeys, Keeps, Oidc,
     Passwords, SignIn, Template, htpasswd,
 };
-use crate::model::{Fault, Key, Secret};
-use crate::translate::certificates::{Entries, Reference};
-use crate::translate::read::policies::{endpoint, ranges};
-use crate::translate::read::references;
+use crate::model::{Fault, Secret};
+use crate::translate::read::policies::ranges;
 use ipnet::IpNet;
 use itertools::Itertools;
 use std::collections::BTreeMap;
@@ -22,20 +19,7 @@ use std::sync::Arc;
 
 const DEFAULT_REALM: &str = "Restricted";
 const DEFAULT_CALLBACK_PATH: &str = "/oauth2/callback";
-const NEEDLESS_CA: &str = "write caRef only with a URL that begins with https://";
 const DEFAULT_SCOPES: [&str; 2] = ["email", "profile"];
-
-#[derive(Default)]
-pub struct Guards {
-    pub demands: Vec<Arc<Demand>>,
-    pub login: Option<Login>,
-}
-
-/// An OIDC login, and the paths at which it answers by itself.
-pub struct Login {
-    pub demand: Arc<Demand>,
-    pub paths: Vec<String>,
-}
 
 pub fn are_asked(wishes: &Wishes) -> bool {
     wishes.addresses.is_some()
@@ -259,40 +243,4 @@ fn claim_headers(
         headers.insert(header_name(name)?, claim_name.clone());
     }
     Ok(headers)
-}
-
-impl Parser<'_, '_> {
-    fn resolve(&mut self, url: &str, ca: Option<&CaRef>) -> Result<endpoint::Resolved, Fault> {
-        let mut resolved = endpoint::resolve(self.reader, &self.source.key.namespace, url)?;
-        if let Some(ca) = ca {
-            let Some(tls) = &mut resolved.endpoint.upstream.transport.tls else {
-                return Err(inconsistent(NEEDLESS_CA));
-            };
-            tls.roots = Some(self.roots(ca)?);
-        }
-        Ok(resolved)
-    }
-
-    fn secret(&mut self, written: &LocalRef) -> Result<(Key, Arc<Entries>), Fault> {
-        let key = Key::new(&self.source.key.namespace, &written.name);
-        let reference = Reference::SecretEntries(key.clone());
-        let entries = references::entries(self.reader, self.source, &reference)?;
-        Ok((key, entries))
-    }
-
-    /// The name of a CA among the model's certificates.
-    pub fn roots(&mut self, written: &CaRef) -> Result<String, Fault> {
-        let object = ObjectRef {
-            kind: Some(written.kind.clone()),
-            name: written.name.clone(),
-            ..ObjectRef::default()
-        };
-        let roots = references::roots(self.reader, self.source, &[object], "InvalidKind");
-        let Some(name) = roots.name else {
-            return Err(roots.fault.unwrap_or_else(|| references::no_roots(None)));
-        };
-        // A Secret that has turned invalid is used as it last was.
-        self.faults.extend(roots.fault);
-        Ok(name)
-    }
 }

@@ -1,6 +1,6 @@
 //! Reads the fields of a policy that guard nothing. One that is invalid is reported and left out.
 
-use super::parse::Parser;
+use super::parser::Parser;
 use super::setting::{Dialling, Setting};
 use super::values::{self, duration, given, header_name, header_value, inconsistent, invalid};
 use crate::api::gateway;

@@ -1,5 +1,6 @@
 //! The Middlewares that a rule of an HTTPRoute or a GRPCRoute names in ExtensionRef filters.
 
+use super::follow;
 use super::walk::{Walk, waiver};
 use crate::api::gateway::{Filter, RouteRule};
 use crate::model::Key;
@@ -27,7 +28,7 @@ pub fn apply_filters(
     let mut walk = Walk::new(reader, &route.source, &hosts);
     for filter in &written.filters {
         if let Some(name) = filter.middleware() {
-            walk.follow(&Key::new(&route.source.key.namespace, name));
+            follow::middleware(&mut walk, &Key::new(&route.source.key.namespace, name));
         } else if filter.url_rewrite.is_some() {
             walk.stack.has_new_path = true;
         }

@@ -2,19 +2,20 @@
 //!
 //! ```text
 //! an Ingress's router.* ────────▶ router.rs ──┐
-//! its Services' service.* ──────▶ service.rs ─┼─▶ walk.rs ─▶ middlewares/ ─▶ Stack ─▶ rules
+//! its Services' service.* ──────▶ service.rs ─┼─▶ follow.rs ─▶ middlewares/ ─▶ Stack ─▶ rules
 //! a route's ExtensionRef filters ▶ filters.rs ┘
 //! ```
 //!
-//! `walk` finds each Middleware and follows chains. Each Middleware adds its effect to a `Stack`,
-//! which is then applied to rules. Faults are raised on the Ingress or the route, since that is
-//! what they close.
+//! `follow` finds each Middleware and goes through chains, and a `Walk` holds what it has met. Each
+//! Middleware adds its effect to a `Stack`, which is then applied to rules. Faults are raised on the
+//! Ingress or the route, since that is what they close.
 //!
 //! To honour another type of Middleware, write its reader in `middlewares/`, and give it a line in
 //! [`MIDDLEWARES`].
 
 mod annotations;
 mod filters;
+mod follow;
 mod lookup;
 mod middlewares;
 mod paths;

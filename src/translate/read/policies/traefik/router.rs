@@ -3,13 +3,13 @@
 use super::annotations::{self, Place, Written};
 use super::stack::Stack;
 use super::walk::Walk;
-use super::{paths, service};
+use super::{follow, paths, service};
 use crate::model::hostname::Host;
 use crate::model::route::{Matcher, Rule};
 use crate::model::{Fault, Source};
 use crate::translate::annotations::invalid;
-use crate::translate::read::ingress;
-use crate::translate::read::ingress::rules::{WrittenPath, written_paths};
+use crate::translate::read::ingress::paths as plain_paths;
+use crate::translate::read::ingress::written::{WrittenPath, written_paths};
 use crate::translate::read::offer::{LanWish, Offerer};
 use crate::translate::read::reader::Reader;
 use crate::translate::snapshot::Snapshot;
@@ -97,7 +97,7 @@ impl Router {
                 let cure = "set it to PathRegexp, and write a regular expression";
                 return Err(refusal(format!("{text:?} has a placeholder; {cure}")));
             }
-            PathMatcher::Path => ingress::paths::parse("Exact", text)?,
+            PathMatcher::Path => plain_paths::parse("Exact", text)?,
             PathMatcher::PathPrefix if self.guards() => paths::by_characters(path.as_text()?, text),
             PathMatcher::PathPrefix => path.as_text()?,
         };
@@ -151,7 +151,7 @@ impl Options {
         match annotation.name.as_str() {
             "router.middlewares" => {
                 let user = walk.user;
-                walk.follow_list(&user.key.namespace, annotation.list()?);
+                follow::list(walk, &user.key.namespace, annotation.list()?);
             }
             "router.entrypoints" => self.schemes = schemes(annotation, lan)?,
             "router.tls" if annotation.flag()? => self.schemes = Schemes::Secure,

@@ -1,6 +1,7 @@
 //! Traefik's annotations on the Service behind a rule of an Ingress.
 
 use super::annotations::{self, Place, Written};
+use super::follow;
 use super::walk::Walk;
 use crate::model::policy::{Affinity, CookieAffinity};
 use crate::model::route::{Action, Forward, Rule};
@@ -36,7 +37,7 @@ pub fn read(walk: &mut Walk, service: &Key, written: &[Written], rule: &mut Rule
     let describe = |fault: Fault| fault.within(format!("Service {service}"));
     let honour = |walk: &mut Walk, annotation: &Written| {
         match annotation.name.as_str() {
-            "service.middlewares" => walk.follow_list(&service.namespace, annotation.list()?),
+            "service.middlewares" => follow::list(walk, &service.namespace, annotation.list()?),
             "service.serversscheme" => set_scheme(forward, service, annotation)?,
             "service.passhostheader" if !annotation.flag()? => {
                 forward.host = Some(own_name(walk.reader.snapshot, service));

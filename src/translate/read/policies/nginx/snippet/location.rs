@@ -5,7 +5,7 @@ use crate::model::Fault;
 use crate::model::policy::{AddressList, Demand};
 use crate::model::route::{Action, Matcher, PathMatch, Rule};
 use crate::translate::read::ingress::paths::percent_encode;
-use crate::translate::read::ingress::rules::RuleMaker;
+use crate::translate::read::ingress::rule_maker::RuleMaker;
 use crate::translate::read::policies::nginx::addresses::Addresses;
 use crate::translate::read::policies::nginx::effects::Effects;
 use crate::translate::read::policies::nginx::paths::{Pattern, invalid_pattern};

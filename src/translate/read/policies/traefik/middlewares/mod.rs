@@ -12,8 +12,8 @@ mod traffic;
 pub use step::Step;
 
 use super::annotations::Treatment;
+use crate::model::Fault;
 use crate::model::fault::TraefikFault;
-use crate::model::{Fault, Key};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -29,6 +29,7 @@ pub struct MiddlewareType {
 #[derive(Clone, Copy)]
 enum Handling {
     Read(fn(&mut Step, &Value) -> Outcome),
+    Chain,
     Warn,
     Close,
 }
@@ -36,7 +37,7 @@ enum Handling {
 impl MiddlewareType {
     pub fn treatment(&self) -> Treatment {
         match self.handling {
-            Handling::Read(_) => Treatment::Honoured,
+            Handling::Read(_) | Handling::Chain => Treatment::Honoured,
             Handling::Warn => Treatment::Reported,
             Handling::Close => Treatment::Closes,
         }
@@ -53,12 +54,12 @@ const fn line(name: &'static str, handling: Handling, note: &'static str) -> Mid
 
 #[rustfmt::skip]
 pub const MIDDLEWARES: &[MiddlewareType] = {
-    use Handling::{Close, Read, Warn};
+    use Handling::{Chain, Close, Read, Warn};
     &[
         line("addPrefix", Read(paths::add_prefix), ""),
         line("basicAuth", Read(auth::basic_auth), ""),
         line("buffering", Read(traffic::buffering), "only `maxRequestBodyBytes` has an effect"),
-        line("chain", Read(chain), ""),
+        line("chain", Chain, ""),
         line("circuitBreaker", Warn, "remove it, since Envoy leaves out failing endpoints by itself"),
         line("compress", Read(traffic::compress), "the types, the encodings and the least size are fixed"),
         line("contentType", Warn, "have the app send Content-Type"),
@@ -84,7 +85,8 @@ pub const MIDDLEWARES: &[MiddlewareType] = {
     ]
 };
 
-pub fn read(mut step: Step, spec: &Value) -> Outcome {
+/// Returns the Middlewares that come next, which only a chain has.
+pub fn read(mut step: Step, spec: &Value) -> Result<Vec<Member>, Fault> {
     let spec = without_nulls(spec);
     let types: Vec<_> = spec.as_object().into_iter().flatten().collect();
     let [(name, fields)] = types[..] else {
@@ -98,13 +100,12 @@ pub fn read(mut step: Step, spec: &Value) -> Outcome {
         return Err(refusal("check its spelling, or use a RoutePolicy").into());
     };
     match known.handling {
-        Handling::Read(read) => read(&mut step, fields),
-        Handling::Warn => {
-            step.warn_whole(refusal(known.note));
-            Ok(())
-        }
-        Handling::Close => Err(refusal(known.note).into()),
+        Handling::Read(read) => read(&mut step, fields)?,
+        Handling::Chain => return Ok(step.parse_guard::<Chain>(fields)?.middlewares),
+        Handling::Warn => step.warn_whole(refusal(known.note)),
+        Handling::Close => return Err(refusal(known.note).into()),
     }
+    Ok(Vec::new())
 }
 
 /// The API server drops null fields, but a file can have them.
@@ -126,25 +127,8 @@ struct Chain {
 }
 
 #[derive(Deserialize)]
-struct Member {
-    name: String,
+pub struct Member {
+    pub name: String,
     #[serde(default)]
-    namespace: String,
-}
-
-fn chain(step: &mut Step, fields: &Value) -> Outcome {
-    let written: Chain = step.parse_guard(fields)?;
-    let home = &step.key.namespace;
-    step.walk.within_chain(step.key, |walk| {
-        for member in &written.middlewares {
-            if member.name.contains('@') {
-                walk.follow_name(home, &member.name);
-            } else if member.namespace.is_empty() {
-                walk.follow(&Key::new(home, &member.name));
-            } else {
-                walk.follow(&Key::new(&member.namespace, &member.name));
-            }
-        }
-    });
-    Ok(())
+    pub namespace: String,
 }

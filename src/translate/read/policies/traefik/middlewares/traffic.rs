@@ -9,7 +9,7 @@ use crate::model::policy::{Compression, ErrorPages, RateLimit, Retries};
 use crate::model::upstream::Upstream;
 use crate::model::{Fault, Key};
 use crate::translate::read::backends::PortRef;
-use crate::translate::read::references;
+use crate::translate::read::grants;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use serde::Deserialize;
 use serde_json::Value;
@@ -211,7 +211,7 @@ fn pages_backend(step: &mut Step, written: &PagesService) -> Result<Upstream, Fa
         if service.namespace == step.key.namespace {
             step.need_consent("calls a Service of edgepod's namespace")?;
         } else {
-            references::permit(reader.snapshot, step.walk.user, "Service", &service)?;
+            grants::permit(reader.snapshot, step.walk.user, "Service", &service)?;
         }
     }
     let port = match &written.port {

@@ -1,16 +1,8 @@
-//! Envoy Gateway's policies are not honoured. One that guards closes its targets, and any other is
-//! reported.
-//!
-//! Only an offer's own objects count. So a policy for one of Envoy Gateway's Gateways does not touch
-//! a route that is also attached to one of ours.
+//! Which of Envoy Gateway's policies name or select each object.
 
-use super::waivers::Waivers;
 use crate::api::envoy_gateway::{self, Fields, TargetSelector};
 use crate::api::gateway::PolicyTarget;
-use crate::model::fault::RoutePolicyFault;
-use crate::model::{Fault, Key, Kind, Source};
-use crate::translate::read::offer::Offer;
-use crate::translate::read::reader::Reader;
+use crate::model::{Key, Kind, Source};
 use crate::translate::snapshot::{Metadata, Snapshot};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::api::ObjectMeta;
@@ -31,16 +23,16 @@ const HARMLESS_FIELDS: [&str; 5] = [
 pub struct EnvoyPolicies(HashMap<Source, Vec<Naming>>);
 
 #[derive(Clone)]
-struct Naming {
-    kind: &'static str,
-    policy: Key,
-    effect: Effect,
+pub(super) struct Naming {
+    pub kind: &'static str,
+    pub policy: Key,
+    pub effect: Effect,
     /// The one listener that is meant. A route is always meant whole.
-    listener: Option<String>,
+    pub listener: Option<String>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Effect {
+pub(super) enum Effect {
     Guards,
     Shapes,
 }
@@ -83,46 +75,13 @@ impl EnvoyPolicies {
         found
     }
 
+    pub(super) fn namings_of(&self, object: &Source) -> Vec<Naming> {
+        self.0.get(object).cloned().unwrap_or_default()
+    }
+
     pub fn guard(&self, object: &Source) -> bool {
         let mut namings = self.0.get(object).into_iter().flatten();
         namings.any(|naming| naming.effect == Effect::Guards)
-    }
-}
-
-pub(super) fn apply(reader: &mut Reader, offer: &mut Offer) {
-    if reader.envoy_policies.0.is_empty() {
-        return;
-    }
-    let by = offer.by.clone();
-    for (object, listener) in by.objects_and_listeners() {
-        let namings = reader.envoy_policies.0.get(object).cloned();
-        for naming in namings.into_iter().flatten() {
-            if naming.listener.is_none() || naming.listener.as_deref() == listener {
-                refuse(reader, offer, object, naming);
-            }
-        }
-    }
-}
-
-/// Only the target can waive a policy, so a route cannot undo its Gateway's.
-fn refuse(reader: &mut Reader, offer: &mut Offer, target: &Source, naming: Naming) {
-    let waivers = Waivers::of(reader.snapshot, target);
-    let waiver = format!("{}/{}", naming.kind, naming.policy.name);
-    let cause = Fault::from(RoutePolicyFault::OfEnvoyGateway {
-        kind: naming.kind,
-        policy: naming.policy,
-    });
-    if naming.effect == Effect::Shapes {
-        waivers.warn(reader, &waiver, cause);
-        return;
-    }
-    let Some(unmet) = waivers.close(reader, &waiver, cause.clone()) else {
-        return;
-    };
-    offer.demand(&unmet);
-    if *target != offer.by.source {
-        let cause = Box::new(cause.within(target));
-        reader.fault(&offer.by.source, RoutePolicyFault::Closes { cause });
     }
 }
 
