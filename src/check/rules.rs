@@ -2,9 +2,10 @@
 //! is given.
 
 use super::api_server::Id;
+use crate::model::matcher::{Matcher, PathMatch};
 use crate::model::path_set::PathSet;
 use crate::model::policy::{AddressList, Demand, Endpoint};
-use crate::model::route::{Action, Matcher, PathMatch, Route};
+use crate::model::route::{Action, Route};
 use crate::model::{Listener, Model};
 use crate::translate::guard::protection::Closed;
 use itertools::Itertools;

@@ -4,8 +4,9 @@ use super::dialled::{Dialled, HTTP_PORT, HTTPS_PORT};
 use super::headers::Edits;
 use super::proto::{NEVER, duration, flag, number, per_million};
 use super::{cluster, matcher};
+use crate::model::matcher::{Matcher, PathMatch};
 use crate::model::route::{
-    Action, Cors, Destination, Forward, HeaderEdits, Matcher, PathEdit, PathMatch, Redirect, Rule,
+    Action, Cors, Destination, Forward, HeaderEdits, PathEdit, Redirect, Rule,
 };
 use crate::model::upstream::Upstream;
 use envoy_types::pb::envoy::config::route::v3::{

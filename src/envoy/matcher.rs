@@ -1,7 +1,8 @@
 //! Which requests a route takes.
 
 use super::proto::per_million;
-use crate::model::route::{PathMatch, Route, TextMatch};
+use crate::model::matcher::{PathMatch, TextMatch};
+use crate::model::route::Route;
 use envoy_types::pb::envoy::config::route::v3::{
     HeaderMatcher, QueryParameterMatcher, RouteMatch,
     header_matcher::HeaderMatchSpecifier,

@@ -120,8 +120,9 @@ fn empty_host(host: &Host) -> envoy::VirtualHost {
 mod tests {
     use crate::envoy::{Config, Machine, json};
     use crate::model::hostname::Host;
+    use crate::model::matcher::Matcher;
     use crate::model::path_set::PathSet;
-    use crate::model::route::{Action, Guard, HeaderEdits, Matcher, Route, Rule};
+    use crate::model::route::{Action, Guard, HeaderEdits, Route, Rule};
     use crate::model::{Key, Kind, Listener, Model, Origin};
     use serde_json::{Value, json};
     use std::sync::Arc;

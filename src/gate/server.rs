@@ -113,8 +113,9 @@ mod tests {
     use crate::envoy::Machine;
     use crate::gate::{Client, GRACE, Gate};
     use crate::model::hostname::Host;
+    use crate::model::matcher::Matcher;
     use crate::model::policy::{Demand, Passwords};
-    use crate::model::route::{Action, HeaderEdits, Matcher, Route, Rule};
+    use crate::model::route::{Action, HeaderEdits, Route, Rule};
     use crate::model::{Key, Kind, Listener, Model, Origin};
 
     /// A model whose one route asks for a password with this hash, and the route's context.

@@ -8,7 +8,8 @@
 //! ignores the parts of a model that it does not know. Where that would be unsafe, a proxy states
 //! what it reads in its [`ModelRequest`], and [`ModelRequest::restrict`] deals with the rest.
 
-use crate::model::route::{PathMatch, Route};
+use crate::model::matcher::PathMatch;
+use crate::model::route::Route;
 use crate::model::upstream::ServicePort;
 use crate::model::{Model, Source};
 use serde::{Deserialize, Serialize};
@@ -137,9 +138,10 @@ pub struct ReportReply {
 mod tests {
     use super::*;
     use crate::model::hostname::Host;
+    use crate::model::matcher::{Matcher, PrefixRank};
     use crate::model::path_set::PathSet;
     use crate::model::policy::{AddressList, Answer, Demand};
-    use crate::model::route::{Action, ClosedPaths, Guard, HeaderEdits, Matcher, PrefixRank, Rule};
+    use crate::model::route::{Action, ClosedPaths, Guard, HeaderEdits, Rule};
     use crate::model::{Key, Kind, Listener, Origin};
 
     #[test]

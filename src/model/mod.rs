@@ -5,6 +5,7 @@ pub mod dns;
 pub mod fault;
 pub mod hostname;
 pub mod lineup;
+pub mod matcher;
 pub mod path_set;
 pub mod pattern;
 pub mod policy;
@@ -14,6 +15,7 @@ pub mod rules;
 mod secret;
 mod source;
 pub mod upstream;
+pub mod weight;
 
 pub use fault::{DRY_RUN, Fault};
 pub use secret::Secret;

@@ -1,6 +1,6 @@
 //! A part of a hostname's paths, such as those that need a login.
 
-use super::route::PathMatch;
+use super::matcher::PathMatch;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 

@@ -1,15 +1,13 @@
-//! An HTTP route: what it matches and what it does.
+//! An HTTP route: its rule, what that does, and its place among the others.
 
 use super::hostname::Host;
-use super::lineup::{self, spellings};
+use super::matcher::{Matcher, PathMatch, PrefixRank, TextMatch};
 use super::path_set::PathSet;
-use super::pattern;
 use super::policy::{Demand, Policy};
 use super::source::Source;
 use super::upstream::Upstream;
 use serde::{Deserialize, Serialize};
 use std::cmp::{Ordering, Reverse};
-use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -85,128 +83,6 @@ pub struct Cors {
     pub headers: Vec<String>,
     pub exposed: Vec<String>,
     pub max_age: i32,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Hash, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Matcher {
-    pub path: PathMatch,
-    pub method: Option<String>,
-    pub headers: Vec<(String, TextMatch)>,
-    pub query: Vec<(String, TextMatch)>,
-    /// It takes only gRPC. The lengths of the service and the method rank it.
-    pub grpc: Option<(usize, usize)>,
-    /// It takes the requests whose lot, drawn once for each out of a million, is below this.
-    pub lots: Option<u32>,
-    /// It takes only requests below this path, in whole segments. A rule is copied with one to give
-    /// a part of it another policy, so the copy ranks as its original does, and just before it.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub within: Option<String>,
-    /// It takes only requests for this part of its wildcard hostname. It ranks as `within` does.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub only_host: Option<Host>,
-    /// Its place among the prefixes. Without one, a regular expression goes before them all.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub ranks_as: Option<PrefixRank>,
-}
-
-/// The higher is tried first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct PrefixRank {
-    pub length: usize,
-    /// Plain text goes before a pattern of the same length.
-    pub is_text: bool,
-}
-
-impl PrefixRank {
-    pub fn of_text(prefix: &str) -> Self {
-        Self {
-            length: prefix.len(),
-            is_text: true,
-        }
-    }
-}
-
-impl Matcher {
-    pub fn for_path(path: PathMatch) -> Self {
-        Self {
-            path,
-            ..Self::default()
-        }
-    }
-
-    /// A matcher with no pattern of a user's and no other condition, which takes at least what this
-    /// one does.
-    pub fn by_path_alone(&self) -> Self {
-        let within = self.within.as_deref().map(PathMatch::segments);
-        let path = match (&self.path, within) {
-            (PathMatch::Exact(_), _) => self.path.clone(),
-            (_, Some(within)) if self.path.may_cover(&within) => return Self::for_path(within),
-            (PathMatch::Regex(text), _) => PathMatch::Regex(lineup::same_start(self, text)),
-            (path, _) => path.clone(),
-        };
-        Self {
-            ranks_as: self.ranks_as,
-            ..Self::for_path(path)
-        }
-    }
-
-    /// Its regular expressions.
-    pub fn patterns(&self) -> impl Iterator<Item = &str> {
-        let texts = self.headers.iter().chain(&self.query);
-        let of_texts = texts.filter_map(|(_, text)| match text {
-            TextMatch::Regex(pattern) => Some(pattern.as_str()),
-            TextMatch::Exact(_) => None,
-        });
-        let of_path = match &self.path {
-            PathMatch::Regex(pattern) => Some(pattern.as_str()),
-            _ => None,
-        };
-        of_texts.chain(of_path)
-    }
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Hash, Serialize, Deserialize)]
-pub enum PathMatch {
-    Exact(String),
-    Regex(String),
-    /// Whole segments, with no final slash. The empty text matches every path.
-    Segments(String),
-    StartsWith(String),
-    /// Whatever no other rule of the host takes, inherited ones included.
-    #[default]
-    Fallback,
-}
-
-impl PathMatch {
-    pub fn segments(prefix: &str) -> Self {
-        Self::Segments(prefix.trim_end_matches('/').into())
-    }
-
-    /// Whether `narrower` could take a request that this match would otherwise get. A regular
-    /// expression is assumed to match anything.
-    pub fn may_cover(&self, narrower: &Self) -> bool {
-        let text = match narrower {
-            Self::Exact(text) | Self::Segments(text) | Self::StartsWith(text) => text,
-            Self::Regex(_) => return true,
-            Self::Fallback => return *self == Self::Fallback,
-        };
-        match self {
-            Self::Exact(path) => path == text,
-            Self::Segments(prefix) => {
-                let rest = text.strip_prefix(prefix.as_str());
-                rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
-            }
-            Self::StartsWith(prefix) => text.starts_with(prefix.as_str()),
-            Self::Regex(_) | Self::Fallback => true,
-        }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Hash, Serialize, Deserialize)]
-pub enum TextMatch {
-    Exact(String),
-    Regex(String),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Hash, Serialize, Deserialize)]
@@ -306,63 +182,11 @@ pub enum PathEdit {
     Prefix(String),
 }
 
-/// So much of a rule, or of its compiled regular expressions, takes about as much of Envoy's memory as a plain route.
-const BYTES_PER_ROUTE: usize = 1024;
-const INSTRUCTIONS_PER_ROUTE: u64 = 100;
-
-/// Counts what it is given to hash.
-struct Length(usize);
-
-impl Hasher for Length {
-    fn write(&mut self, bytes: &[u8]) {
-        self.0 += bytes.len();
-    }
-
-    fn finish(&self) -> u64 {
-        self.0 as u64
-    }
-}
-
 impl Rule {
-    /// As how many routes it counts.
-    pub fn weight(&self) -> usize {
-        let mut length = Length(0);
-        self.hash(&mut length);
-        let patterns = self.patterns();
-        let instructions: u64 = patterns
-            .filter_map(|pattern| pattern::check(pattern).ok())
-            .sum();
-        let one_copy =
-            1 + length.0 / BYTES_PER_ROUTE + (instructions / INSTRUCTIONS_PER_ROUTE) as usize;
-        one_copy * self.copies()
-    }
-
-    /// How many of Envoy's routes it takes to carry out its policy.
-    fn copies(&self) -> usize {
-        let Some(policy) = &self.policy else {
-            return 1;
-        };
-        let mut copies = 1;
-        if let (Some(_), Action::Forward(forward)) = (&policy.affinity, &self.action)
-            && forward.destinations.len() > 1
-        {
-            copies += forward.destinations.len();
-        }
-        if policy.max_body.is_some() {
-            copies *= 2;
-        }
-        copies + usize::from(policy.https_redirect.is_some())
-    }
-
     /// The regular expressions of its match and its policy.
     pub fn patterns(&self) -> impl Iterator<Item = &str> {
         let of_policy = self.policy.iter().flat_map(|policy| policy.patterns());
         self.matcher.patterns().chain(of_policy)
-    }
-
-    /// As how many more routes it counts if it is guarded, for the fence around its path.
-    pub fn weight_of_fence(&self) -> usize {
-        spellings::cost(&self.matcher).div_ceil(INSTRUCTIONS_PER_ROUTE) as usize
     }
 
     /// Its policy, which is made if it has none.
@@ -508,33 +332,5 @@ impl Route {
             .iter()
             .flat_map(|policy| policy.upstreams());
         destinations.chain(mirrors).chain(of_policy)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::PathMatch::{Exact, Fallback, Regex, Segments, StartsWith};
-
-    #[test]
-    fn a_path_covers_what_lies_below_it() {
-        let admin = || "/admin".to_owned();
-        let cases = [
-            (Segments(admin()), Segments("/admin/users".into()), true),
-            (Segments(admin()), Exact(admin()), true),
-            (Segments(admin()), Segments("/administer".into()), false),
-            (Segments(admin()), Segments(String::new()), false),
-            (Segments(admin()), Regex("/blog/.*".into()), true),
-            (Segments(admin()), Fallback, false),
-            (StartsWith(admin()), Exact("/administer".into()), true),
-            (Exact(admin()), Segments("/admin/users".into()), false),
-            (Fallback, Segments("/blog".into()), true),
-        ];
-        for (wider, narrower, expected) in cases {
-            assert_eq!(
-                wider.may_cover(&narrower),
-                expected,
-                "{wider:?} {narrower:?}"
-            );
-        }
     }
 }

@@ -4,12 +4,13 @@
 use crate::support::*;
 use edgepod::envoy::{Config, Machine, json::render};
 use edgepod::model::chain::{Chain, ServerTls};
+use edgepod::model::matcher::PathMatch;
 use edgepod::model::policy::Variable::{self, Capture};
 use edgepod::model::policy::{
     Affinity, Answer, Compression, CookieAffinity, ErrorPages, Piece, Policy, RateLimit, Retries,
     Rewrite, Template,
 };
-use edgepod::model::route::{Action, Forward, PathEdit, PathMatch, Route, Rule};
+use edgepod::model::route::{Action, Forward, PathEdit, Route, Rule};
 use edgepod::model::upstream::{ServicePort, Transport, Upstream};
 use edgepod::model::{Key, Kind, Listener, Model, Origin};
 use edgepod_lab::cluster::free_port;

@@ -3,8 +3,8 @@
 use crate::api::access_policy::AccessSpec;
 use crate::cloudflare::compare::{items, text};
 use crate::model::hostname::Host;
+use crate::model::matcher::PathMatch;
 use crate::model::range;
-use crate::model::route::PathMatch;
 use serde_json::{Value, json};
 use std::collections::BTreeSet;
 use std::iter;

@@ -2,8 +2,8 @@
 
 use super::{chain_filter, narrowed, set_chain};
 use crate::envoy::matcher;
+use crate::model::matcher::TextMatch;
 use crate::model::policy::Policy;
-use crate::model::route::TextMatch;
 use envoy_types::pb::envoy::config::route::v3::Route;
 use envoy_types::pb::envoy::extensions::filters::http::body_size_limit::v3::BodySizeLimit;
 use envoy_types::pb::envoy::extensions::filters::network::http_connection_manager::v3::HttpFilter;

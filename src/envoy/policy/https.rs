@@ -5,8 +5,9 @@ use super::script::{self, Wishes};
 use crate::envoy::dialled::HTTPS_PORT;
 use crate::envoy::table::Table;
 use crate::envoy::{action, matcher};
+use crate::model::matcher::{PathMatch, TextMatch};
 use crate::model::policy::Policy;
-use crate::model::route::{PathMatch, Redirect, TextMatch};
+use crate::model::route::Redirect;
 use envoy_types::pb::envoy::config::route::v3::{HeaderMatcher, Route, route::Action};
 
 /// Let's Encrypt asks here by plain HTTP, before there is a certificate.

@@ -4,7 +4,7 @@
 use super::patterns::Pattern;
 use crate::migrate::obstacle::Obstacle;
 use crate::model::hostname::Host;
-use crate::model::route::TextMatch;
+use crate::model::matcher::TextMatch;
 
 /// The most header or query matches that one match of an HTTPRoute may have.
 const MAX_CONDITIONS: usize = 16;

@@ -9,7 +9,7 @@ use crate::api::{gateway, names, traefik};
 use crate::check::Id;
 use crate::migrate::inventory::Inventory;
 use crate::model::hostname::Host;
-use crate::model::route::{Matcher, PathMatch, TextMatch};
+use crate::model::matcher::{Matcher, PathMatch, TextMatch};
 use crate::model::{Key, Kind};
 use itertools::Itertools;
 use serde_json::{Value, json};

@@ -13,7 +13,7 @@ use super::syntax::{self, Expression};
 use crate::migrate::obstacle::Obstacle;
 use crate::migrate::private_ranges::is_private;
 use crate::model::hostname::Host;
-use crate::model::route::TextMatch;
+use crate::model::matcher::TextMatch;
 use http::{HeaderName, HeaderValue};
 use itertools::Itertools;
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};

@@ -30,7 +30,7 @@ use crate::api::names;
 use crate::check::Id;
 use crate::model::Key;
 use crate::model::hostname::Host;
-use crate::model::route::PathMatch;
+use crate::model::matcher::PathMatch;
 use gateway::Parent;
 use itertools::Itertools;
 use order::{Fate, Placed};

@@ -3,7 +3,8 @@
 use crate::check::read::Manifest;
 use crate::migrate::{Migration, Options};
 use crate::model::Key;
-use crate::model::route::{Action, PathMatch, Route};
+use crate::model::matcher::PathMatch;
+use crate::model::route::{Action, Route};
 use crate::translate::Settings;
 use regex::Regex;
 use serde_json::{Value, json};

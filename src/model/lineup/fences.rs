@@ -14,7 +14,8 @@
 use super::shape::Shape;
 use super::{Step, spellings};
 use crate::model::fingerprint;
-use crate::model::route::{Action, Matcher, PathMatch, Route, Rule, TextMatch};
+use crate::model::matcher::{Matcher, PathMatch, TextMatch};
+use crate::model::route::{Action, Route, Rule};
 use itertools::Itertools;
 use std::borrow::Cow;
 use std::collections::BTreeSet;

@@ -17,8 +17,9 @@ mod fences;
 mod shape;
 pub mod spellings;
 
+use super::matcher::{Matcher, PathMatch};
 use super::path_set::PathSet;
-use super::route::{Guard, Matcher, PathMatch, Route};
+use super::route::{Guard, Route};
 use shape::Shape;
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -61,8 +62,24 @@ pub fn lineup<'a>(login: Option<&'a Guard>, routes: &[&'a Route]) -> Vec<Step<'a
     fences::put_up(steps)
 }
 
+/// A matcher with no pattern of a user's and no other condition, which takes at least what
+/// `matcher` does.
+pub fn by_path_alone(matcher: &Matcher) -> Matcher {
+    let within = matcher.within.as_deref().map(PathMatch::segments);
+    let path = match (&matcher.path, within) {
+        (PathMatch::Exact(_), _) => matcher.path.clone(),
+        (_, Some(within)) if matcher.path.may_cover(&within) => return Matcher::for_path(within),
+        (PathMatch::Regex(text), _) => PathMatch::Regex(same_start(matcher, text)),
+        (path, _) => path.clone(),
+    };
+    Matcher {
+        ranks_as: matcher.ranks_as,
+        ..Matcher::for_path(path)
+    }
+}
+
 /// A regular expression for all paths that begin as those of the matcher's `pattern` do.
-pub fn same_start(matcher: &Matcher, pattern: &str) -> String {
+fn same_start(matcher: &Matcher, pattern: &str) -> String {
     // The start comes decoded, and would not match an escape.
     if pattern.contains('%') {
         return ".*".into();

@@ -1,7 +1,7 @@
 //! What can be told of a route's paths without a request.
 
+use crate::model::matcher::{Matcher, PathMatch};
 use crate::model::pattern;
-use crate::model::route::{Matcher, PathMatch};
 use percent_encoding::percent_decode;
 use regex_syntax::hir::{Class, Hir, HirKind};
 use std::collections::BTreeSet;

@@ -15,8 +15,8 @@
 //! | `/public/..%2Fadmin/users`              | nginx, Python, most file servers   |
 
 use super::shape::{Shape, bytes_of, is_any_character};
+use crate::model::matcher::{Matcher, PathMatch};
 use crate::model::pattern;
-use crate::model::route::{Matcher, PathMatch};
 use itertools::Itertools;
 use percent_encoding::percent_decode;
 use regex_syntax::hir::{Hir, HirKind, Look, Repetition};

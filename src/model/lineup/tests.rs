@@ -2,11 +2,10 @@
 
 use super::{Step, lineup};
 use crate::model::hostname::Host;
+use crate::model::matcher::{Matcher, PathMatch, TextMatch};
 use crate::model::path_set::PathSet;
 use crate::model::policy::{Answer, Demand, Passwords, Rewrite, Template};
-use crate::model::route::{
-    Action, ClosedPaths, Forward, Guard, HeaderEdits, Matcher, PathMatch, Route, Rule, TextMatch,
-};
+use crate::model::route::{Action, ClosedPaths, Forward, Guard, HeaderEdits, Route, Rule};
 use crate::model::{Key, Kind, pattern};
 use percent_encoding::percent_decode_str;
 use regex::bytes::Regex;

@@ -16,8 +16,10 @@ use super::read::offer::{Content, Offer};
 use super::read::{Findings, Read};
 use crate::model::Kind;
 use crate::model::hostname::Host;
+use crate::model::lineup::by_path_alone;
+use crate::model::matcher::{Matcher, PathMatch};
 use crate::model::policy::Demand;
-use crate::model::route::{Matcher, PathMatch, Rule};
+use crate::model::route::Rule;
 use std::collections::HashSet;
 use std::sync::Arc;
 
@@ -91,7 +93,7 @@ fn closing_rules(offer: &Offer) -> Vec<Arc<Rule>> {
             let everything = Matcher::for_path(PathMatch::Regex(".*".into()));
             return vec![closed(rule, everything)];
         }
-        closing.push(closed(rule, rule.matcher.by_path_alone()));
+        closing.push(closed(rule, by_path_alone(&rule.matcher)));
     }
     closing
 }

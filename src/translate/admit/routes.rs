@@ -6,6 +6,7 @@
 use crate::model::fault::ServingFault;
 use crate::model::hostname::Host;
 use crate::model::route::Rule;
+use crate::model::weight;
 use crate::model::{Key, Source};
 use crate::translate::read::offer::{Content, Offer};
 use crate::translate::read::section::EntranceKind;
@@ -46,9 +47,9 @@ pub fn refused_objects(offers: &[Offer]) -> BTreeMap<Source, ServingFault> {
         let mut routes = 0;
         for rule in offer.rules() {
             let weight = weights.entry(Arc::as_ptr(rule));
-            routes += *weight.or_insert_with(|| rule.weight());
+            routes += *weight.or_insert_with(|| weight::of_rule(rule));
             if offer.may_be_closed() || !rule.demands().is_empty() {
-                routes += rule.weight_of_fence();
+                routes += weight::of_fence(rule);
             }
         }
         let kind = EntranceKind::from(offer.entrance());

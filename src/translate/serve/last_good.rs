@@ -6,8 +6,11 @@
 //! it, in a proxy too, since only there is it known what Envoy has refused.
 
 use crate::model::chain::Chain;
-use crate::model::route::{Matcher, Route, Rule};
+use crate::model::lineup::by_path_alone;
+use crate::model::matcher::Matcher;
+use crate::model::route::{Route, Rule};
 use crate::model::upstream::Upstream;
+use crate::model::weight;
 use crate::model::{Listener, Model, Source};
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
@@ -62,7 +65,7 @@ pub fn too_heavy_to_keep(accepted: &Model, held: &Held) -> BTreeSet<Source> {
         for route in &listener.routes {
             let source = &route.rule.source;
             if held.get(source) == Some(&Hold::Rejected) {
-                *weights.entry(source).or_default() += route.rule.weight();
+                *weights.entry(source).or_default() += weight::of_rule(&route.rule);
             }
         }
     }
@@ -150,7 +153,7 @@ fn close_newly_guarded_paths(withheld: &[Route], served: &[Route], held: &Held) 
             continue;
         }
         let mut refusal = Rule::clone(&rule.refusing(503));
-        refusal.matcher = rule.matcher.by_path_alone();
+        refusal.matcher = by_path_alone(&rule.matcher);
         closed.push(Route {
             is_closed: true,
             rule: Arc::new(refusal),
@@ -216,8 +219,8 @@ fn lacks_a_demand<'a>(earlier: &Route, present: impl Iterator<Item = &'a Route> 
 
 /// Whether no request can match both, going by their paths.
 fn is_apart(first: &Matcher, second: &Matcher) -> bool {
-    let first = first.by_path_alone().path;
-    let second = second.by_path_alone().path;
+    let first = by_path_alone(first).path;
+    let second = by_path_alone(second).path;
     !first.may_cover(&second) && !second.may_cover(&first)
 }
 

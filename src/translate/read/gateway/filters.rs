@@ -2,14 +2,13 @@
 
 use crate::api::gateway::{self, BackendRef, Filter, HeaderModifier, PathModifier};
 use crate::model::fault::GatewayFault;
+use crate::model::matcher::TextMatch;
 use crate::model::policy::Demand;
-use crate::model::route::{
-    Cors, HeaderEdit, HeaderEdits, PathEdit, Redirect, TextMatch, VISITOR_HEADERS,
-};
+use crate::model::route::{Cors, HeaderEdit, HeaderEdits, PathEdit, Redirect, VISITOR_HEADERS};
 use crate::model::upstream::Upstream;
 use std::sync::Arc;
 
-/// Each request draws one lot out of this many. See [`crate::model::route::Matcher::lots`].
+/// Each request draws one lot out of this many. See [`crate::model::matcher::Matcher::lots`].
 pub const MILLION: u32 = 1_000_000;
 /// The Gateway API's default for how long a browser may keep the answer to a preflight request.
 const DEFAULT_CORS_MAX_AGE_SECONDS: i32 = 5;

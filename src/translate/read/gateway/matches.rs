@@ -3,8 +3,8 @@
 use crate::api::gateway::{self, GrpcMethod, Match, Method, NamedMatch};
 use crate::model::Kind;
 use crate::model::fault::GatewayFault;
+use crate::model::matcher::{Matcher, PathMatch, TextMatch};
 use crate::model::pattern::unanchored;
-use crate::model::route::{Matcher, PathMatch, TextMatch};
 
 /// A regular expression for one whole segment of a path.
 const ANY_SEGMENT: &str = "[^/]+";

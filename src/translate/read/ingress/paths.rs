@@ -3,7 +3,7 @@
 
 use crate::model::Fault;
 use crate::model::fault::IngressFault;
-use crate::model::route::PathMatch;
+use crate::model::matcher::PathMatch;
 
 pub fn parse(path_type: &str, written: &str) -> Result<PathMatch, Fault> {
     if written.contains(['?', '#']) {

@@ -2,7 +2,7 @@
 //! begins, and where it ranks.
 
 use super::paths::percent_encode;
-use crate::model::route::{Matcher, PathMatch, PrefixRank};
+use crate::model::matcher::{Matcher, PathMatch, PrefixRank};
 use regex_syntax::ast::{Ast, parse::Parser};
 
 const SPECIAL: [char; 13] = [

@@ -3,7 +3,7 @@
 use super::paths;
 use crate::model::fault::IngressFault;
 use crate::model::hostname::Host;
-use crate::model::route::PathMatch;
+use crate::model::matcher::PathMatch;
 use crate::model::upstream::Upstream;
 use crate::model::{Fault, Key};
 use crate::translate::read::backends::PortRef;

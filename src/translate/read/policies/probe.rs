@@ -2,8 +2,9 @@
 
 use super::traefik::Router;
 use crate::model::hostname::Host;
+use crate::model::matcher::{Matcher, PathMatch};
 use crate::model::policy::Demand;
-use crate::model::route::{Action, Matcher, PathMatch};
+use crate::model::route::Action;
 use crate::translate::annotations::{Balance, DnsChoice, Publish};
 use crate::translate::read::ingress::rule_maker::RuleMaker;
 use crate::translate::read::ingress::strrl::Options;

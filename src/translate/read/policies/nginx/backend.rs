@@ -3,8 +3,9 @@
 use super::guards;
 use super::values::{self, expected, unsupported};
 use super::written::Written;
+use crate::model::matcher::TextMatch;
 use crate::model::policy::ErrorPages;
-use crate::model::route::{Action, Rule, TextMatch};
+use crate::model::route::{Action, Rule};
 use crate::model::upstream::{Transport, Upstream};
 use crate::model::{Fault, Kind, Source, hostname};
 use crate::translate::certificates::Reference;

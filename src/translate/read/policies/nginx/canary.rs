@@ -9,8 +9,9 @@
 use super::paths::invalid_pattern;
 use super::values::{self, expected};
 use super::written::Written;
+use crate::model::matcher::TextMatch;
 use crate::model::policy::Affinity;
-use crate::model::route::{Action, Destination, HeaderEdits, Rule, TextMatch};
+use crate::model::route::{Action, Destination, HeaderEdits, Rule};
 use crate::model::upstream::Upstream;
 use crate::model::{Fault, Key, pattern};
 use crate::translate::read::ingress::written::WrittenPath;

@@ -33,8 +33,9 @@ mod written;
 
 use crate::model::fault::ForeignFault;
 use crate::model::hostname::Host;
+use crate::model::matcher::{Matcher, PathMatch};
 use crate::model::policy::Demand;
-use crate::model::route::{Matcher, PathMatch, Rule};
+use crate::model::route::Rule;
 use crate::model::{Key, Kind};
 use crate::translate::read::ingress::class;
 use crate::translate::read::ingress::rule_maker::RuleMaker;

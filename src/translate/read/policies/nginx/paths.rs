@@ -6,8 +6,8 @@
 use super::values::unsupported;
 use super::variables;
 use crate::model::fault::ForeignFault;
+use crate::model::matcher::{Matcher, PathMatch, PrefixRank};
 use crate::model::policy::{Piece, Rewrite, Subject, Template, UrlRedirect, Variable};
-use crate::model::route::{Matcher, PathMatch, PrefixRank};
 use crate::model::{Fault, pattern};
 use crate::translate::read::ingress::paths::percent_encode;
 use crate::translate::read::ingress::patterns::{has_alternatives, literal_prefix, rank};

@@ -4,7 +4,7 @@ use super::values;
 use crate::api::route_policy::Wishes;
 use crate::model::Fault;
 use crate::model::hostname::Host;
-use crate::model::route::PathMatch;
+use crate::model::matcher::PathMatch;
 
 /// An empty list stands for all.
 #[derive(Default)]
@@ -63,7 +63,7 @@ pub fn overlap(prefix: &str, path: &PathMatch) -> Overlap {
 #[cfg(test)]
 mod tests {
     use super::{Overlap, overlap};
-    use crate::model::route::PathMatch::{Exact, Fallback, Regex, Segments, StartsWith};
+    use crate::model::matcher::PathMatch::{Exact, Fallback, Regex, Segments, StartsWith};
 
     #[test]
     fn a_prefix_has_all_some_or_none_of_a_rule() {

@@ -1,7 +1,7 @@
 //! The paths of an Ingress, where Traefik reads them otherwise than Kubernetes does.
 
+use crate::model::matcher::{Matcher, PathMatch, PrefixRank};
 use crate::model::pattern;
-use crate::model::route::{Matcher, PathMatch, PrefixRank};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
 const NOT_IN_A_PATH: &AsciiSet = &CONTROLS.add(b' ').add(b'?').add(b'#');

@@ -1,7 +1,8 @@
 //! What a list of Middlewares comes to, and how that is put into a rule.
 
+use crate::model::matcher::PathMatch;
 use crate::model::policy::{Demand, Policy};
-use crate::model::route::{Action, Cors, HeaderEdit, HeaderEdits, PathMatch, Rule};
+use crate::model::route::{Action, Cors, HeaderEdit, HeaderEdits, Rule};
 use std::sync::Arc;
 
 pub const FORWARDED_PREFIX: &str = "x-forwarded-prefix";

@@ -1,7 +1,8 @@
 //! Whole objects are read, and their rules and faults are held against tables.
 
+use crate::model::matcher::PathMatch;
 use crate::model::policy::{Demand, ForwardAuth, Template};
-use crate::model::route::{Action, HeaderEdit, PathMatch, Rule};
+use crate::model::route::{Action, HeaderEdit, Rule};
 use crate::model::upstream::Upstream;
 use crate::translate::certificates::Readings;
 use crate::translate::faults::Faults;

@@ -2,8 +2,9 @@
 
 use super::Snippet;
 use crate::model::Fault;
+use crate::model::matcher::{Matcher, PathMatch};
 use crate::model::policy::{AddressList, Demand};
-use crate::model::route::{Action, Matcher, PathMatch, Rule};
+use crate::model::route::{Action, Rule};
 use crate::translate::read::ingress::paths::percent_encode;
 use crate::translate::read::ingress::rule_maker::RuleMaker;
 use crate::translate::read::policies::nginx::addresses::Addresses;
