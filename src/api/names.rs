@@ -1,5 +1,7 @@
 //! Controller names, finalizers, labels and annotations. Users' manifests depend on all of them.
 
+pub use crate::model::annotations::{LAN, PUBLISH_HTTPS};
+
 pub const GROUP: &str = "cloudflare.unmango.dev";
 pub const INGRESS_CONTROLLER: &str = "cloudflare.unmango.dev/ingress-controller";
 pub const GATEWAY_CONTROLLER: &str = "cloudflare.unmango.dev/gateway-controller";
@@ -57,10 +59,6 @@ pub const TAKEOVER: &str = "cloudflare.unmango.dev/takeover";
 pub const LOAD_BALANCER: &str = "cloudflare.unmango.dev/load-balancer";
 /// `required`: the object is not served without a CloudflareAccessPolicy.
 pub const ACCESS: &str = "cloudflare.unmango.dev/access";
-/// `only` keeps an object off the tunnel, and `"false"` off the LAN path.
-pub const LAN: &str = "cloudflare.unmango.dev/lan";
-/// On a Gateway: whether its HTTPS listeners are served through the tunnel.
-pub const PUBLISH_HTTPS: &str = "cloudflare.unmango.dev/publish-https";
 /// Written by `edgepod migrate` on an HTTPRoute: the IngressRoute that it was made from.
 pub const CONVERTED_FROM: &str = "cloudflare.unmango.dev/converted-from";
 /// Lists the annotations and guards of other controllers that edgepod is not to read.

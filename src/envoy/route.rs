@@ -148,25 +148,20 @@ mod tests {
         }
         for (position, audience) in route_guards.iter().enumerate() {
             listener.routes.push(Route {
-                host: host.clone(),
-                specificity: 0,
-                one_label: false,
-                is_shared: false,
-                plain_only: false,
                 guard: audience.map(guard),
-                is_guests: false,
-                is_closed: false,
-                closed_paths: None,
-                rule: Arc::new(Rule {
-                    source: source.clone(),
-                    created: 0,
-                    position,
-                    matcher: Matcher::default(),
-                    edits: HeaderEdits::default(),
-                    cors: None,
-                    policy: None,
-                    action: Action::Respond(200),
-                }),
+                ..Route::new(
+                    host.clone(),
+                    Arc::new(Rule {
+                        source: source.clone(),
+                        created: 0,
+                        position,
+                        matcher: Matcher::default(),
+                        edits: HeaderEdits::default(),
+                        cors: None,
+                        policy: None,
+                        action: Action::Respond(200),
+                    }),
+                )
             });
         }
         let mut model = Model::default();

@@ -143,18 +143,7 @@ mod tests {
         };
 
         let mut listener = Listener::new(source, Origin::Loopback(1));
-        listener.routes.push(Route {
-            host: Host::any(),
-            specificity: 0,
-            one_label: false,
-            plain_only: false,
-            is_shared: false,
-            guard: None,
-            is_guests: false,
-            is_closed: false,
-            closed_paths: None,
-            rule: rule.into(),
-        });
+        listener.routes.push(Route::new(Host::any(), rule.into()));
         let mut model = Model::default();
         model.listeners.insert("main".into(), listener);
         (model, context)

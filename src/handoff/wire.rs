@@ -156,17 +156,9 @@ mod tests {
 
     fn open_route() -> Route {
         let source = Key::new("shop", "admin").of(Kind::Ingress);
-        Route {
-            host: Host::any(),
-            specificity: 0,
-            one_label: false,
-            plain_only: false,
-            is_shared: false,
-            guard: None,
-            is_guests: false,
-            is_closed: false,
-            closed_paths: None,
-            rule: Arc::new(Rule {
+        Route::new(
+            Host::any(),
+            Arc::new(Rule {
                 source,
                 created: 0,
                 position: 0,
@@ -176,7 +168,7 @@ mod tests {
                 policy: None,
                 action: Action::Respond(200),
             }),
-        }
+        )
     }
 
     fn serving(routes: Vec<Route>) -> Arc<Model> {

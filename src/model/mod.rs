@@ -1,5 +1,6 @@
 //! What a data plane serves, free of Kubernetes and Envoy types.
 
+pub mod annotations;
 pub mod chain;
 pub mod dns;
 pub mod fault;

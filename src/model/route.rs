@@ -183,6 +183,26 @@ pub enum PathEdit {
 }
 
 impl Rule {
+    /// The first rule of its source, with no edits and no policy.
+    pub fn new(source: Source, created: i64, matcher: Matcher, action: Action) -> Self {
+        Self {
+            source,
+            created,
+            position: 0,
+            matcher,
+            edits: HeaderEdits::default(),
+            cors: None,
+            policy: None,
+            action,
+        }
+    }
+
+    /// The rule with a guard that no request can pass, so that no wider rule gets its requests.
+    pub fn closed(mut self) -> Self {
+        self.add_demand(&Demand::unmet());
+        self
+    }
+
     /// The regular expressions of its match and its policy.
     pub fn patterns(&self) -> impl Iterator<Item = &str> {
         let of_policy = self.policy.iter().flat_map(|policy| policy.patterns());
@@ -197,6 +217,13 @@ impl Rule {
     /// What a request must pass before the rule acts on it.
     pub fn demands(&self) -> &[Arc<Demand>] {
         self.policy.as_ref().map_or(&[], |policy| &policy.demands)
+    }
+
+    /// A demand that it has already is not made twice.
+    pub fn add_demand(&mut self, demand: &Arc<Demand>) {
+        if !self.demands().contains(demand) {
+            self.policy_mut().demands.push(demand.clone());
+        }
     }
 
     /// Whether it keeps requests from its backend, by a demand or by answering in its place.
@@ -275,6 +302,22 @@ enum PathNarrowness {
 }
 
 impl Route {
+    /// The owner's rule at the host that it was written for, with no login and nothing closed.
+    pub fn new(host: Host, rule: Arc<Rule>) -> Self {
+        Self {
+            specificity: host.specificity(),
+            host,
+            one_label: false,
+            plain_only: false,
+            is_shared: false,
+            is_guests: false,
+            guard: None,
+            is_closed: false,
+            closed_paths: None,
+            rule,
+        }
+    }
+
     /// Gateway API's precedence, which also satisfies Ingress. The route that sorts first is tried
     /// first.
     pub fn precedence(&self, other: &Self) -> Ordering {

@@ -146,18 +146,7 @@ impl<'a> Placed<'a> {
             policy: None,
             action: Action::Respond(500),
         };
-        Route {
-            host: self.case.host.clone(),
-            specificity: self.case.host.specificity(),
-            one_label: false,
-            plain_only: false,
-            is_shared: false,
-            is_guests: false,
-            guard: None,
-            is_closed: false,
-            closed_paths: None,
-            rule: Arc::new(rule),
-        }
+        Route::new(self.case.host.clone(), Arc::new(rule))
     }
 }
 

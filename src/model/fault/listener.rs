@@ -1,10 +1,9 @@
 //! What can be wrong with a Gateway's listener, or with a route's attachment to one.
 
+use crate::model::annotations::{LAN, PUBLISH_HTTPS};
 use crate::model::hostname::Host;
 use crate::model::source::{Kind, Source};
 
-const PUBLISH_HTTPS: &str = "cloudflare.unmango.dev/publish-https";
-const LAN: &str = "cloudflare.unmango.dev/lan";
 const TURN_ON_WARP: &str =
     "config.warpRouting.enable in its CloudflareTunnel, or use the LAN path (chart: lan.enabled)";
 

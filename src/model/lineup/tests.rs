@@ -59,16 +59,10 @@ fn route(written: &str) -> Route {
         }
     }
     Route {
-        host: Host::any(),
-        specificity: 0,
-        one_label: false,
-        plain_only: false,
         is_shared: is_guests,
         is_guests,
-        guard: None,
         is_closed: words.contains(&"closed"),
-        closed_paths: None,
-        rule: Arc::new(rule),
+        ..Route::new(Host::any(), Arc::new(rule))
     }
 }
 

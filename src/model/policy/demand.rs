@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_with::{DisplayFromStr, serde_as};
 use std::collections::BTreeMap;
 use std::net::IpAddr;
+use std::sync::Arc;
 
 #[derive(Clone, Debug, PartialEq, Hash, Serialize, Deserialize)]
 pub enum Demand {
@@ -24,6 +25,10 @@ pub enum Demand {
 }
 
 impl Demand {
+    pub fn unmet() -> Arc<Self> {
+        Arc::new(Self::Unmet)
+    }
+
     /// How much of a request's body is needed to judge it.
     pub fn body_limit(&self) -> Option<u16> {
         match self {

@@ -18,7 +18,6 @@ use crate::model::Kind;
 use crate::model::hostname::Host;
 use crate::model::lineup::by_path_alone;
 use crate::model::matcher::{Matcher, PathMatch};
-use crate::model::policy::Demand;
 use crate::model::route::Rule;
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -99,10 +98,9 @@ fn closing_rules(offer: &Offer) -> Vec<Arc<Rule>> {
 }
 
 fn closed(rule: &Rule, matcher: Matcher) -> Arc<Rule> {
-    let mut closed = Rule::clone(&rule.refusing(503));
-    closed.matcher = matcher;
-    closed.policy_mut().demands.push(Arc::new(Demand::Unmet));
-    Arc::new(closed)
+    let mut refusal = Rule::clone(&rule.refusing(503));
+    refusal.matcher = matcher;
+    Arc::new(refusal.closed())
 }
 
 fn refuse_excess_ports(offers: &mut [Offer], faults: &mut Faults) {

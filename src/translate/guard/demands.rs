@@ -55,13 +55,6 @@ fn owners_rules(way: &Way) -> Vec<Arc<Rule>> {
     owners.flat_map(|part| part.rules.clone()).collect()
 }
 
-fn add_demand(rule: &mut Arc<Rule>, demand: &Arc<Demand>) {
-    if !rule.demands().contains(demand) {
-        let policy = Arc::make_mut(rule).policy_mut();
-        policy.demands.push(demand.clone());
-    }
-}
-
 /// A Service that follows another controller's Ingresses has one rule for each of them, and each
 /// takes the whole hostname. Whichever is tried first must have the demands of all, and must be the
 /// owner's. A sharer's guard would judge the owner's requests, so it can only close them.
@@ -94,14 +87,14 @@ fn join_followed_ingresses(way: &mut Way, faults: &mut Faults) {
             };
             faults.raise(&by.author.source, fault.clone());
             faults.raise(&by.source, fault);
-            demands.push(Arc::new(Demand::Unmet));
+            demands.push(Demand::unmet());
         }
         part.rules.clear();
     }
     let followed = parts.iter_mut().filter(|part| is_followed(part));
     for rule in followed.flat_map(|part| &mut part.rules) {
         for demand in &demands {
-            add_demand(rule, demand);
+            Arc::make_mut(rule).add_demand(demand);
         }
     }
 }
@@ -126,7 +119,7 @@ fn guard_sharers(way: &mut Way, faults: &mut Faults) {
         for rule in &mut part.rules {
             for owners_rule in guarded_above(&rule.matcher.path, &above) {
                 for demand in owners_rule.demands() {
-                    add_demand(rule, demand);
+                    Arc::make_mut(rule).add_demand(demand);
                 }
                 if is_unmet(owners_rule) && !is_inherited {
                     let host = way.host.clone();
@@ -198,7 +191,7 @@ fn ask_for_certificate(decider: &Decider, way: &mut Way) {
     for rule in way.parts.iter_mut().flat_map(|part| &mut part.rules) {
         let mut certificates = rule.demands().iter().filter_map(|has| certificate_of(has));
         if !certificates.any(|has| decider.are_same_roots(&has.roots, &asked.roots)) {
-            add_demand(rule, demand);
+            Arc::make_mut(rule).add_demand(demand);
         }
     }
     // A listener that checks clients by itself has no room for other roots.

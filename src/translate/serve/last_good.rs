@@ -348,17 +348,9 @@ mod tests {
 
     /// The status tells the versions of a route apart.
     fn route(source: &str, hostname: &str, status: u16) -> Route {
-        Route {
-            host: host(hostname),
-            specificity: 0,
-            one_label: false,
-            plain_only: false,
-            is_shared: false,
-            guard: None,
-            is_guests: false,
-            is_closed: false,
-            closed_paths: None,
-            rule: Arc::new(Rule {
+        Route::new(
+            host(hostname),
+            Arc::new(Rule {
                 source: ingress(source),
                 created: 0,
                 position: 0,
@@ -368,7 +360,7 @@ mod tests {
                 policy: None,
                 action: Action::Respond(status),
             }),
-        }
+        )
     }
 
     fn tunnels(ports: &[(&str, u16)]) -> Model {

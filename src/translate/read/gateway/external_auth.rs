@@ -19,7 +19,7 @@ pub fn demand(dialer: &mut Dialer, written: &ExternalAuth) -> Arc<Demand> {
             let cause = Box::new(cause.within("filter ExternalAuth"));
             let fault = RoutePolicyFault::Closes { cause };
             dialer.reader.fault(dialer.route, fault);
-            Arc::new(Demand::Unmet)
+            Demand::unmet()
         }
     }
 }

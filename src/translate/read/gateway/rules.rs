@@ -12,7 +12,7 @@ use crate::api::gateway::{self, BackendRef, Filter, Match, RouteRule};
 use crate::model::chain::Share;
 use crate::model::fault::GatewayFault;
 use crate::model::matcher::Matcher;
-use crate::model::policy::{Answer, Demand};
+use crate::model::policy::Answer;
 use crate::model::route::{Action, Destination, Forward, HeaderEdits, Retry, Rule};
 use crate::model::upstream::Upstream;
 use crate::model::{Fault, Kind};
@@ -159,19 +159,13 @@ impl Rules {
 
     /// Closes all that a guarded rule may have been meant to match, so that no wider rule gets it.
     fn close_matches(&mut self, route: &RouteView, written: &RouteRule) {
+        let source = &route.source;
+        let created = route.metadata.created();
         for entry in &written.matches {
-            let mut rule = Rule {
-                source: route.source.clone(),
-                created: route.metadata.created(),
-                position: self.rules.len(),
-                matcher: widest_matcher(route.source.kind, entry),
-                edits: HeaderEdits::default(),
-                cors: None,
-                policy: None,
-                action: failure(route.source.kind),
-            };
-            rule.policy_mut().demands.push(Arc::new(Demand::Unmet));
-            self.rules.push(Arc::new(rule));
+            let matcher = widest_matcher(source.kind, entry);
+            let mut rule = Rule::new(source.clone(), created, matcher, failure(source.kind));
+            rule.position = self.rules.len();
+            self.rules.push(Arc::new(rule.closed()));
         }
     }
 

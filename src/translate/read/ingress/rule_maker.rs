@@ -6,8 +6,7 @@ use super::written::WrittenPath;
 use crate::model::Fault;
 use crate::model::fault::IngressFault;
 use crate::model::matcher::Matcher;
-use crate::model::policy::Demand;
-use crate::model::route::{Action, Forward, HeaderEdits, Rule};
+use crate::model::route::{Action, Forward, Rule};
 use crate::model::upstream::Upstream;
 use crate::translate::read::offer::Offerer;
 use crate::translate::read::policies::traefik::Router;
@@ -32,16 +31,8 @@ impl RuleMaker<'_> {
     }
 
     pub fn rule(&self, matcher: Matcher, action: Action) -> Rule {
-        Rule {
-            source: self.ingress.source.clone(),
-            created: self.ingress.created,
-            position: 0,
-            matcher,
-            edits: HeaderEdits::default(),
-            cors: None,
-            policy: None,
-            action,
-        }
+        let ingress = self.ingress;
+        Rule::new(ingress.source.clone(), ingress.created, matcher, action)
     }
 
     /// A backend that cannot be used is reported, and answers 503.
@@ -67,8 +58,6 @@ impl RuleMaker<'_> {
     }
 
     pub fn closed(&self, matcher: Matcher) -> Rule {
-        let mut rule = self.rule(matcher, Action::Respond(503));
-        rule.policy_mut().demands.push(Arc::new(Demand::Unmet));
-        rule
+        self.rule(matcher, Action::Respond(503)).closed()
     }
 }

@@ -2,7 +2,7 @@
 
 use super::rule_maker::RuleMaker;
 use super::strrl::Options;
-use super::written::{WrittenPath, written_paths};
+use super::written::{WrittenPath, read_hosts};
 use crate::model::hostname::Host;
 use crate::model::route::Rule;
 use crate::translate::read::offer::Offerer;
@@ -22,10 +22,9 @@ pub(super) fn by_host(
     spec: &IngressSpec,
     options: &Options,
 ) -> BTreeMap<Host, Vec<Arc<Rule>>> {
-    for rule in spec.rules.iter().flatten() {
-        if let Err(fault) = Host::parse(rule.host.as_deref()) {
-            reader.fault(&ingress.source, fault);
-        }
+    let written = read_hosts(spec);
+    for fault in written.invalid {
+        reader.fault(&ingress.source, fault);
     }
     let mut hosts = BTreeMap::new();
     // A canary's backends are in the rules of its main Ingress.
@@ -39,7 +38,7 @@ pub(super) fn by_host(
         options,
         router,
     };
-    for (host, paths) in written_paths(spec) {
+    for (host, paths) in written.paths {
         if let Some(annotated) = nginx.rules(reader, &maker, &host, &paths) {
             for (host, rules) in annotated {
                 hosts.insert(host, maker.finish(reader, rules));

@@ -2,7 +2,7 @@
 
 use super::paths;
 use crate::model::fault::IngressFault;
-use crate::model::hostname::Host;
+use crate::model::hostname::{Host, InvalidHostname};
 use crate::model::matcher::PathMatch;
 use crate::model::upstream::Upstream;
 use crate::model::{Fault, Key};
@@ -37,13 +37,24 @@ impl WrittenPath<'_> {
     }
 }
 
-/// The paths of each valid host.
-pub fn written_paths(spec: &IngressSpec) -> BTreeMap<Host, Vec<WrittenPath<'_>>> {
+/// The hosts of an Ingress's rules.
+pub struct WrittenHosts<'a> {
+    /// The paths of each valid host.
+    pub paths: BTreeMap<Host, Vec<WrittenPath<'a>>>,
+    pub invalid: Vec<InvalidHostname>,
+}
+
+pub fn read_hosts(spec: &IngressSpec) -> WrittenHosts<'_> {
     let written_rules = spec.rules.as_deref().unwrap_or_default();
     let mut hosts: BTreeMap<Host, Vec<WrittenPath>> = BTreeMap::new();
+    let mut invalid = Vec::new();
     for rule in written_rules {
-        let Ok(host) = Host::parse(rule.host.as_deref()) else {
-            continue;
+        let host = match Host::parse(rule.host.as_deref()) {
+            Ok(host) => host,
+            Err(fault) => {
+                invalid.push(fault);
+                continue;
+            }
         };
         let paths = rule.http.iter().flat_map(|http| &http.paths);
         let paths = paths.map(|path| WrittenPath {
@@ -67,7 +78,10 @@ pub fn written_paths(spec: &IngressSpec) -> BTreeMap<Host, Vec<WrittenPath<'_>>>
             });
         }
     }
-    hosts
+    WrittenHosts {
+        paths: hosts,
+        invalid,
+    }
 }
 
 fn port_ref(written: Option<&ServiceBackendPort>) -> PortRef<'_> {

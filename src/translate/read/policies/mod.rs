@@ -36,7 +36,7 @@ fn apply(reader: &mut Reader, offer: &mut Offer) {
 
 /// Whether a policy that may be a guard names the object.
 pub(super) fn may_guard(reader: &Reader, object: &Source) -> bool {
-    reader.route_policies.name(object)
-        || reader.envoy_policies.guard(object)
+    reader.route_policies.any_names(object)
+        || reader.envoy_policies.any_guards(object)
         || foreign::guards(reader.snapshot, object)
 }

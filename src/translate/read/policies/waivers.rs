@@ -52,7 +52,7 @@ impl<'a> Waivers<'a> {
                 PolicyFault::GuardNotHonoured { cause, waiver },
             );
         }
-        Some(Arc::new(Demand::Unmet))
+        Some(Demand::unmet())
     }
 
     /// Reports something that guards nothing, and has no effect.

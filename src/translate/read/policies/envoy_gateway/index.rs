@@ -79,7 +79,7 @@ impl EnvoyPolicies {
         self.0.get(object).cloned().unwrap_or_default()
     }
 
-    pub fn guard(&self, object: &Source) -> bool {
+    pub fn any_guards(&self, object: &Source) -> bool {
         let mut namings = self.0.get(object).into_iter().flatten();
         namings.any(|naming| naming.effect == Effect::Guards)
     }

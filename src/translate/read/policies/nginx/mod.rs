@@ -34,12 +34,11 @@ mod written;
 use crate::model::fault::ForeignFault;
 use crate::model::hostname::Host;
 use crate::model::matcher::{Matcher, PathMatch};
-use crate::model::policy::Demand;
 use crate::model::route::Rule;
 use crate::model::{Key, Kind};
 use crate::translate::read::ingress::class;
 use crate::translate::read::ingress::rule_maker::RuleMaker;
-use crate::translate::read::ingress::written::{WrittenPath, written_paths};
+use crate::translate::read::ingress::written::{WrittenPath, read_hosts};
 use crate::translate::read::reader::Reader;
 use crate::translate::snapshot::{Metadata, Snapshot};
 use canary::Canary;
@@ -67,17 +66,13 @@ pub(in crate::translate::read) struct Survey<'a> {
     originals: BTreeMap<ServerKey, Host>,
 }
 
-pub fn unmet() -> Arc<Demand> {
-    Arc::new(Demand::Unmet)
-}
-
 impl<'a> Survey<'a> {
     pub fn read(reader: &mut Reader<'a>) -> Self {
         let mut survey = Self::default();
         let mut members: BTreeMap<ServerKey, Vec<Member>> = BTreeMap::new();
         let mut canaries = Vec::new();
         for (key, ingress) in concerned(reader.snapshot) {
-            let hosts = ingress.spec.iter().flat_map(written_paths);
+            let hosts = ingress.spec.iter().flat_map(|spec| read_hosts(spec).paths);
             let mut written = Written::collect(reader, key.of(Kind::Ingress), &ingress.metadata);
             if Canary::is_meant(reader, &mut written) {
                 survey.canaries.insert(key);

@@ -1,11 +1,11 @@
 //! Makes the rules of one Ingress at one hostname, from its own settings and its server's.
 
+use super::Survey;
 use super::addresses::Addresses;
 use super::forward::{AuthCall, AuthService};
 use super::paths::{self, Pattern, Rewriting};
 use super::server::{Member, Server};
 use super::settings::Settings;
-use super::{Survey, unmet};
 use crate::model::fault::{ForeignFault, IngressFault};
 use crate::model::hostname::Host;
 use crate::model::matcher::{Matcher, PathMatch};
@@ -63,7 +63,7 @@ impl<'r, 'a> Rules<'r, 'a> {
         let satisfy = settings.satisfy.or(servers_satisfy).unwrap_or_default();
         let demands = |credentials| {
             if is_closed {
-                return vec![unmet()];
+                return vec![Demand::unmet()];
             }
             satisfy.combine(&lists, credentials)
         };

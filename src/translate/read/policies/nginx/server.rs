@@ -4,7 +4,6 @@ use super::canary::Attached;
 use super::paths::OpenPattern;
 use super::settings::Settings;
 use super::snippet::Snippet;
-use super::unmet;
 use crate::model::fault::ForeignFault;
 use crate::model::hostname::Host;
 use crate::model::policy::Demand;
@@ -183,7 +182,7 @@ fn demands(reader: &mut Reader, host: &Host, members: &[Member]) -> Vec<Arc<Dema
         }
     }
     if is_closed {
-        return vec![unmet()];
+        return vec![Demand::unmet()];
     }
     Vec::from_iter(first_with_clients.map(|(_, clients)| clients.demand.clone()))
 }

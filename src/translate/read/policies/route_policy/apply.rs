@@ -19,7 +19,7 @@ use crate::model::fault::RoutePolicyFault;
 use crate::model::hostname::Host;
 use crate::model::matcher::{Matcher, PathMatch};
 use crate::model::policy::Demand;
-use crate::model::route::{Action, HeaderEdits, PathEdit, Redirect, Rule};
+use crate::model::route::{Action, PathEdit, Redirect, Rule};
 use crate::model::{Fault, Source};
 use crate::translate::read::offer::Offer;
 use crate::translate::read::reader::Reader;
@@ -142,7 +142,7 @@ fn refuse(reader: &mut Reader, offer: &mut Offer, bearings: &[Bearing], cause: F
     let guards = |bearing: &Bearing| !bearing.policy.guards.demands.is_empty();
     let closure = parse::closes(cause.clone());
     if let Some(first) = bearings.iter().find(|bearing| guards(bearing)) {
-        offer.demand(&Arc::new(Demand::Unmet));
+        offer.demand(&Demand::unmet());
         let told = closure.clone().within(&first.policy.source);
         reader.fault(&offer.by.source, told);
     }
@@ -247,9 +247,7 @@ impl<'a> Place<'a> {
             account.served.insert(self.offer.by.source.clone());
 
             for demand in &policy.guards.demands {
-                if !rule.demands().contains(demand) {
-                    rule.policy_mut().demands.push(demand.clone());
-                }
+                rule.add_demand(demand);
             }
             for setting in &policy.settings {
                 let earlier = decided
@@ -333,19 +331,12 @@ impl<'a> Place<'a> {
     }
 
     fn new_rule(&self, path: &str, action: Action) -> Rule {
-        Rule {
-            source: self.offer.by.source.clone(),
-            created: self.offer.by.created,
-            position: 0,
-            matcher: Matcher {
-                only_host: self.only_host.cloned(),
-                ..Matcher::for_path(PathMatch::Exact(path.into()))
-            },
-            edits: HeaderEdits::default(),
-            cors: None,
-            policy: None,
-            action,
-        }
+        let by = &self.offer.by;
+        let matcher = Matcher {
+            only_host: self.only_host.cloned(),
+            ..Matcher::for_path(PathMatch::Exact(path.into()))
+        };
+        Rule::new(by.source.clone(), by.created, matcher, action)
     }
 }
 

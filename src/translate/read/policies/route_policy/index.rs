@@ -84,7 +84,7 @@ impl<'a> RoutePolicies<'a> {
         &mut self.accounts[naming.policy]
     }
 
-    pub fn name(&self, object: &Source) -> bool {
+    pub fn any_names(&self, object: &Source) -> bool {
         self.namings.contains_key(object)
     }
 

@@ -11,7 +11,6 @@ use crate::model::policy::Demand;
 use crate::model::{Fault, Kind};
 use crate::translate::read::reader::Reader;
 use crate::translate::snapshot::Metadata;
-use std::sync::Arc;
 
 pub fn parse(reader: &mut Reader, object: &RoutePolicy) -> Parsed {
     let mut parsed = Parsed {
@@ -30,7 +29,7 @@ pub fn parse(reader: &mut Reader, object: &RoutePolicy) -> Parsed {
         }
     };
     if let Err(cause) = outcome {
-        parsed.guards.demands = vec![Arc::new(Demand::Unmet)];
+        parsed.guards.demands = vec![Demand::unmet()];
         parsed.closure = Some(closes(cause));
     }
     parsed

@@ -87,7 +87,7 @@ fn outcome(annotations: &str, policies: &[&str]) -> Outcome {
 
 impl Outcome {
     fn is_closed(&self) -> bool {
-        let unmet = Arc::new(Demand::Unmet);
+        let unmet = Demand::unmet();
         self.rules
             .iter()
             .all(|rule| rule.demands().contains(&unmet))

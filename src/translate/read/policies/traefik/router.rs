@@ -10,7 +10,7 @@ use crate::model::route::Rule;
 use crate::model::{Fault, Source};
 use crate::translate::annotations::invalid;
 use crate::translate::read::ingress::paths as plain_paths;
-use crate::translate::read::ingress::written::{WrittenPath, written_paths};
+use crate::translate::read::ingress::written::{WrittenPath, read_hosts};
 use crate::translate::read::offer::{LanWish, Offerer};
 use crate::translate::read::reader::Reader;
 use crate::translate::snapshot::Snapshot;
@@ -140,11 +140,10 @@ impl Router {
 
 fn hosts(snapshot: &Snapshot, ingress: &Source) -> Vec<Host> {
     let object = snapshot.ingresses.get(&ingress.key);
-    let spec = object.and_then(|object| object.spec.as_ref());
-    spec.map(written_paths)
-        .unwrap_or_default()
-        .into_keys()
-        .collect()
+    let Some(spec) = object.and_then(|object| object.spec.as_ref()) else {
+        return Vec::new();
+    };
+    read_hosts(spec).paths.into_keys().collect()
 }
 
 impl Options {
