@@ -3,7 +3,8 @@
 use crate::api::envoy_gateway::{self, Fields, TargetSelector};
 use crate::api::gateway::PolicyTarget;
 use crate::model::{Key, Kind, Source};
-use crate::translate::snapshot::{Metadata, Snapshot};
+use crate::translate::read::grants::{self, Referrer};
+use crate::translate::snapshot::Snapshot;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::api::ObjectMeta;
 use kube::core::{Selector, SelectorExt};
@@ -110,7 +111,7 @@ fn targets(
         for (object, metadata) in selectable(snapshot) {
             if object.kind.name() == selector.kind
                 && has_labels(metadata)
-                && reaches(snapshot, kind, policy, &selector, &object.key)
+                && reaches(snapshot, kind, policy, &selector, &object)
             {
                 targets.push((object, None));
             }
@@ -142,12 +143,14 @@ fn reaches(
     kind: &str,
     policy: &Key,
     selector: &TargetSelector,
-    object: &Key,
+    object: &Source,
 ) -> bool {
-    if object.namespace == policy.namespace {
+    if object.key.namespace == policy.namespace {
         return true;
     }
-    let namespace = snapshot.namespaces.get(&Key::new("", &object.namespace));
+    let namespace = snapshot
+        .namespaces
+        .get(&Key::new("", &object.key.namespace));
     let is_selected = match (&selector.namespaces, namespace) {
         (Some(wanted), _) if wanted.from == "All" => true,
         (Some(wanted), Some(namespace)) if wanted.from == "Selector" => {
@@ -155,14 +158,11 @@ fn reaches(
         }
         _ => false,
     };
-    let grants = snapshot.reference_grants.values();
-    is_selected
-        && grants
-            .filter(|grant| grant.metadata.key().namespace == object.namespace)
-            .flat_map(|grant| &grant.spec.from)
-            .any(|from| {
-                from.group == envoy_gateway::GROUP
-                    && from.kind == kind
-                    && *from.namespace == *policy.namespace
-            })
+    let from = Referrer {
+        group: envoy_gateway::GROUP,
+        kind,
+        namespace: &policy.namespace,
+    };
+    let group = grants::group_of(object.kind);
+    is_selected && grants::is_granted(snapshot, from, group, object.kind.name(), &object.key)
 }

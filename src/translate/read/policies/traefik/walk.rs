@@ -60,7 +60,7 @@ impl<'w, 'a> Walk<'w, 'a> {
         let snapshot = self.reader.snapshot;
         let metadata = snapshot.middleware(key).map(|found| &found.metadata);
         let is_granted =
-            |group| grants::is_granted(snapshot, self.user, group, traefik::MIDDLEWARE, key);
+            |group| grants::is_granted(snapshot, self.user.into(), group, traefik::MIDDLEWARE, key);
         metadata.and_then(|metadata| metadata.annotation(names::SHARED)) == Some("true")
             || is_granted(traefik::GROUP)
             || is_granted(traefik::OLD_GROUP)
