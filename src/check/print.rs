@@ -63,7 +63,7 @@ impl Report {
             let title = title(object);
             for rule in &object.rules {
                 let Served { host, path, .. } = rule;
-                let entrances = rule.entrances.iter().join(", ");
+                let entrances = rule.describe_entrances(&object.rules);
                 let protection = rule.protection();
                 writeln!(out, "{title}\t{host} {path}\t{entrances}\t{protection}")?;
             }

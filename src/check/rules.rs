@@ -29,6 +29,17 @@ pub struct Served {
     /// It answers with a redirect, and leads to no backend.
     pub redirects: bool,
     pub entrances: BTreeSet<Entrance>,
+    /// By which of the LAN's ports it is served, if `entrances` has the LAN.
+    #[serde(rename = "lanSchemes", skip_serializing_if = "BTreeSet::is_empty")]
+    pub lan_schemes: BTreeSet<Scheme>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "UPPERCASE")]
+pub enum Scheme {
+    Http,
+    Https,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::Display)]
@@ -69,7 +80,38 @@ impl Served {
             fails,
             redirects: matches!(rule.action, Action::Redirect(_)),
             entrances: BTreeSet::new(),
+            lan_schemes: BTreeSet::new(),
         }
+    }
+
+    fn add_entrance(&mut self, listener: &Listener) {
+        if listener.origin.is_fed_by_cloudflared() {
+            self.entrances.insert(Entrance::Tunnel);
+            return;
+        }
+        self.entrances.insert(Entrance::Lan);
+        if listener.chains.is_empty() {
+            self.lan_schemes.insert(Scheme::Http);
+        } else {
+            self.lan_schemes.insert(Scheme::Https);
+        }
+    }
+
+    /// Its entrances, in a few words. The LAN's port is named only if one of its object's `rules`
+    /// treats the same requests otherwise at the other port.
+    pub fn describe_entrances(&self, rules: &[Self]) -> String {
+        let differs_by_port = rules.iter().any(|other| {
+            other.host == self.host
+                && other.path == self.path
+                && !other.lan_schemes.is_subset(&self.lan_schemes)
+        });
+        let mut words = self.entrances.iter().map(|entrance| match entrance {
+            Entrance::Lan if differs_by_port => {
+                format!("{entrance} {}", self.lan_schemes.iter().join(", "))
+            }
+            _ => entrance.to_string(),
+        });
+        words.join(", ")
     }
 
     pub fn is_open(&self) -> bool {
@@ -88,24 +130,21 @@ impl Served {
 
 /// Rules that are alike at several entrances are listed once.
 pub(super) fn by_object(models: &[(String, Model)]) -> BTreeMap<Id, Vec<Served>> {
-    let mut found: BTreeMap<(Id, Served), BTreeSet<Entrance>> = BTreeMap::new();
+    let mut found: BTreeMap<(Id, Served), Vec<&Listener>> = BTreeMap::new();
     let listeners = models
         .iter()
         .flat_map(|(_, model)| model.listeners.values());
     for listener in listeners {
-        let entrance = if listener.origin.is_fed_by_cloudflared() {
-            Entrance::Tunnel
-        } else {
-            Entrance::Lan
-        };
         for route in listener.routes.iter().filter(|route| is_listed(route)) {
             let rule = (Id::from(&route.rule.source), Served::new(listener, route));
-            found.entry(rule).or_default().insert(entrance);
+            found.entry(rule).or_default().push(listener);
         }
     }
     let mut rules: BTreeMap<Id, Vec<Served>> = BTreeMap::new();
-    for ((object, mut served), entrances) in found {
-        served.entrances = entrances;
+    for ((object, mut served), listeners) in found {
+        for listener in listeners {
+            served.add_entrance(listener);
+        }
         rules.entry(object).or_default().push(served);
     }
     rules

@@ -68,7 +68,7 @@ fn print_entry(out: &mut impl Write, entry: &Entry) -> io::Result<()> {
     writeln!(out, "{}: {}", entry.title(), entry.verdict)?;
     for rule in &entry.rules {
         let Served { host, path, .. } = rule;
-        let entrances = rule.entrances.iter().join(", ");
+        let entrances = rule.describe_entrances(&entry.rules);
         let protection = match rule.fails {
             Some(status) if rule.is_open() => format!("answers {status}"),
             Some(status) => format!("{}, then answers {status}", rule.protection()),

@@ -1,7 +1,8 @@
 //! Output that is recorded in files, so that any change to it shows in a diff. `make golden` rewrites them.
 //!
 //! Each `NAME.yaml` is a cluster, on top of `install.yml`. `NAME.txt` is what one translation makes of it: in this
-//! folder with the LAN path off, and in `lan/` with it on. In `check/`, it is what `edgepod check` prints.
+//! folder with the LAN path off, and in `lan/` with it on. In `check/`, it is what `edgepod check` prints,
+//! and in `check/lan/` what it prints with `--lan`.
 
 mod annotations;
 mod check;
@@ -13,7 +14,7 @@ mod translation;
 
 use edgepod::translate::{Snapshot, Translation, translate};
 use edgepod_lab::{cluster::documents, items, text};
-use serde_json::Value;
+use serde_json::{Value, json};
 use snapshot::LanPath;
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -25,6 +26,7 @@ const INSTALL: &str = include_str!("install.yml");
 const TRANSLATED: &str = "tests/golden";
 const TRANSLATED_WITH_LAN: &str = "tests/golden/lan";
 const CHECKED: &str = "tests/golden/check";
+const CHECKED_WITH_LAN: &str = "tests/golden/check/lan";
 
 #[test]
 fn every_case_translates_as_recorded() {
@@ -54,11 +56,31 @@ fn the_table_of_annotations_is_current() {
 
 #[test]
 fn check_prints_what_is_recorded() {
-    for case in cases_in(CHECKED) {
-        let printed = check::run(&case, &[]);
-        let both = format!("{}\n{}", printed.report, printed.refusals);
-        assert_recorded(&case.with_extension("txt"), &both);
+    for (folder, arguments) in [(CHECKED, &[][..]), (CHECKED_WITH_LAN, &["--lan"])] {
+        for case in cases_in(folder) {
+            let printed = check::run(&case, arguments);
+            let both = format!("{}\n{}", printed.report, printed.refusals);
+            assert_recorded(&case.with_extension("txt"), &both);
+        }
     }
+}
+
+#[test]
+fn json_names_the_lans_ports_beside_the_entrances() {
+    let case = in_repository(CHECKED_WITH_LAN).join("client-certificate.yaml");
+    let printed = check::run(&case, &["--lan", "-o", "json"]);
+    let report: Value = serde_json::from_str(&printed.report).unwrap();
+    let objects = items(&report["objects"]).iter();
+    let rules = objects.flat_map(|object| items(&object["rules"]));
+    let strict: Vec<_> = rules
+        .filter(|rule| rule["host"] == "strict.example.com")
+        .map(|rule| json!([rule["entrances"], rule["lanSchemes"], rule["closed"]]))
+        .collect();
+    let expected = [
+        json!([["lan"], ["http"], 403]),
+        json!([["lan"], ["https"], null]),
+    ];
+    assert_eq!(strict, expected);
 }
 
 #[test]
