@@ -98,6 +98,10 @@ fn summary(object: &Object) -> String {
         let reasons = object.refusals.iter().map(|refusal| &refusal.reason);
         return format!("Refused: {}", reasons.sorted().dedup().join(", "));
     }
+    if !object.followed_by.is_empty() {
+        let services = object.followed_by.join(", ");
+        return format!("Accepted: followed by Service {services}");
+    }
     if object.status.is_null() && !CLASSLESS_KINDS.contains(&object.kind.as_str()) {
         return "Ignored: nothing here ties it to a class of edgepod's".into();
     }

@@ -35,6 +35,9 @@ pub struct Object {
     pub refusals: Vec<Refusal>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub rules: Vec<Served>,
+    /// The Services that publish the hostnames of another controller's Ingress.
+    #[serde(rename = "followedBy", skip_serializing_if = "Vec::is_empty")]
+    pub followed_by: Vec<String>,
 }
 
 #[derive(Clone, PartialEq, Serialize)]
@@ -94,9 +97,23 @@ impl Outcome {
                 status: stored.object["status"].clone(),
                 refusals: faults.into_iter().map(Refusal::from).collect(),
                 rules: rules.remove(id).unwrap_or_default(),
+                followed_by: self.followers_of(id),
             });
         }
         objects
+    }
+
+    fn followers_of(&self, id: &Id) -> Vec<String> {
+        if id.kind != Kind::Ingress.name() {
+            return Vec::new();
+        }
+        let services = self
+            .translation
+            .followers
+            .get(&id.key)
+            .into_iter()
+            .flatten();
+        services.map(ToString::to_string).collect()
     }
 
     /// Every fault, with its object. Those in a plan reach a status only through a reconciler, and

@@ -65,6 +65,8 @@ pub struct Translation {
     pub successors: BTreeMap<Source, Write>,
     /// Each object's part in each public hostname.
     pub published: Vec<report::published::Published>,
+    /// The Services that follow each of another controller's Ingresses.
+    pub followers: BTreeMap<Key, Vec<Key>>,
     /// Each becomes an Event.
     pub faults: BTreeSet<(Source, Fault)>,
     /// The node that the rescue path's SSH leads to.
@@ -100,6 +102,7 @@ pub fn translate(snapshot: &Snapshot, settings: &Settings) -> Translation {
         writes: plan.writes,
         successors: plan.successors,
         published: report.published,
+        followers: table.findings.services.followers(),
         faults: faults.into_set(),
         ssh_node: table.findings.needs.ssh_node,
         external_names: table.findings.endpoints.external_names,

@@ -55,8 +55,19 @@ pub enum PolicyFault {
 
     #[strum(serialize = "GuardNotHonoured")]
     #[error(
-        "{host} is closed, since a guard on {ingress} would judge another namespace's requests too; \
-         guard it with its own controller, or give it another hostname"
+        "{host}{prefix} is closed, since a guard on {ingress} would judge another namespace's requests \
+         too; guard it with its own controller, or give it another hostname"
     )]
-    SharedThroughService { host: Host, ingress: Source },
+    SharedThroughService {
+        host: Host,
+        prefix: String,
+        ingress: Source,
+    },
+
+    #[strum(serialize = "NotHonoured")]
+    #[error(
+        "it has no effect at {host}, since it would act on another namespace's requests too; ask the \
+         Ingress's own controller for it, or give the Ingress another hostname"
+    )]
+    NotTheOwners { host: Host },
 }

@@ -7,13 +7,13 @@
 //! |------------------------------------------------------|----------------------------------------|
 //! | is a sharer's, under a path that the owner guards    | the owner's demands too                |
 //! | is at a hostname that asks for a client certificate  | that demand, and 403 but on LAN HTTPS  |
-//! | is a Service's, for Ingresses that it follows        | the demands of all of them             |
+//! | is a Service's, for Ingresses that it follows        | what `followed` says                   |
 //! | has a guard that cannot be honoured                  | 503                                    |
 //! | is the owner's, is guarded, and is not served here   | 503, so that no wider rule answers     |
 
+use super::followed;
 use super::protection::{Closed, Decider, Protection};
 use super::way::{Part, Way};
-use crate::model::Kind;
 use crate::model::chain::ClientCheck;
 use crate::model::fault::PolicyFault;
 use crate::model::matcher::{Matcher, PathMatch};
@@ -28,7 +28,7 @@ use std::sync::Arc;
 
 /// `entry` is that of the way's hostname.
 pub fn settle(decider: &Decider, entry: &Entry, way: &mut Way, faults: &mut Faults) {
-    join_followed_ingresses(way, faults);
+    followed::join(way, faults);
     let is_guarded = |part: &Part| part.rules.iter().any(|rule| has_demands(rule));
     if way.parts.iter().any(is_guarded) {
         guard_sharers(way, faults);
@@ -53,50 +53,6 @@ fn owners_rules(way: &Way) -> Vec<Arc<Rule>> {
     let parts = way.parts.iter();
     let owners = parts.filter(|part| part.placed.is_owners() && !way.is_inherited(part));
     owners.flat_map(|part| part.rules.clone()).collect()
-}
-
-/// A Service that follows another controller's Ingresses has one rule for each of them, and each
-/// takes the whole hostname. Whichever is tried first must have the demands of all, and must be the
-/// owner's. A sharer's guard would judge the owner's requests, so it can only close them.
-fn join_followed_ingresses(way: &mut Way, faults: &mut Faults) {
-    let Way { host, parts, .. } = way;
-    let is_followed = |part: &Part| {
-        let offer = &part.placed.offer;
-        offer.by.source.kind == Kind::Service && offer.host == *host
-    };
-    let followed = parts.iter().filter(|part| is_followed(part));
-    let has_policy = |part: &Part| part.rules.iter().any(|rule| rule.policy.is_some());
-    let mut authors = followed
-        .clone()
-        .map(|part| &part.placed.offer.by.author.source);
-    if !followed.clone().any(has_policy) || authors.all_equal() {
-        return;
-    }
-
-    let mut demands = Vec::new();
-    for part in parts.iter_mut().filter(|part| is_followed(part)) {
-        if part.placed.is_owners() {
-            demands.extend(part.rules.iter().flat_map(|rule| rule.demands()).cloned());
-            continue;
-        }
-        if part.rules.iter().any(|rule| has_demands(rule)) {
-            let by = &part.placed.offer.by;
-            let fault = PolicyFault::SharedThroughService {
-                host: host.clone(),
-                ingress: by.author.source.clone(),
-            };
-            faults.raise(&by.author.source, fault.clone());
-            faults.raise(&by.source, fault);
-            demands.push(Demand::unmet());
-        }
-        part.rules.clear();
-    }
-    let followed = parts.iter_mut().filter(|part| is_followed(part));
-    for rule in followed.flat_map(|part| &mut part.rules) {
-        for demand in &demands {
-            Arc::make_mut(rule).add_demand(demand);
-        }
-    }
 }
 
 /// Otherwise a narrower path would let anyone answer in the middle of what the owner guards.
@@ -309,9 +265,9 @@ fn is_served_path(way: &Way, unserved: &Rule) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::Key;
     use crate::model::policy::Passwords;
     use crate::model::route::{Action, HeaderEdits};
+    use crate::model::{Key, Kind};
 
     /// A rule with a password whose realm is `guard`, unless that is empty.
     fn rule(path: PathMatch, within: Option<&str>, guard: &str) -> Rule {

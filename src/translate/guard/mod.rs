@@ -9,6 +9,7 @@
 //! hostname has. `demands` says the same of passwords, auth services and address lists.
 
 mod demands;
+mod followed;
 pub mod policies;
 pub mod protection;
 mod reserve;

@@ -6,11 +6,12 @@
 use super::section::{Entrance, Section};
 use crate::model::chain::{Chain, ServerTls};
 use crate::model::hostname::Host;
+use crate::model::path_set::PathSet;
 use crate::model::policy::Demand;
 use crate::model::route::Rule;
 use crate::model::{Key, Source};
 use crate::translate::annotations::{DnsChoice, Publish};
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -58,6 +59,11 @@ pub struct HttpRules {
     pub alias_of: Option<Host>,
     /// The certificate that the object itself brings for this hostname.
     pub certificate: Option<Rc<ServerTls>>,
+    /// The followed Ingresses of its namespace that have this hostname and a RoutePolicy. Its rule
+    /// may take their requests, so it has their policies too.
+    pub neighbours: Rc<[Source]>,
+    /// The RoutePolicies that its rules have been given, each with its paths.
+    pub policies: BTreeMap<Source, PathSet>,
 }
 
 /// What the `*` of a wildcard hostname stands for.
@@ -254,6 +260,28 @@ impl Offer {
         match &self.content {
             Content::Http(http) => http.alias_of.as_ref(),
             _ => None,
+        }
+    }
+
+    pub fn neighbours(&self) -> &[Source] {
+        match &self.content {
+            Content::Http(http) => &http.neighbours,
+            _ => &[],
+        }
+    }
+
+    /// The RoutePolicies that its rules have been given, each with its paths.
+    pub fn policies(&self) -> impl Iterator<Item = (&Source, &PathSet)> {
+        let policies = match &self.content {
+            Content::Http(http) => Some(&http.policies),
+            _ => None,
+        };
+        policies.into_iter().flatten()
+    }
+
+    pub fn note_policy(&mut self, policy: &Source, paths: PathSet) {
+        if let Content::Http(http) = &mut self.content {
+            http.policies.insert(policy.clone(), paths);
         }
     }
 

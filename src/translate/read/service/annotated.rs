@@ -11,6 +11,7 @@ use crate::model::hostname::Host;
 use crate::model::{Key, Kind, Source};
 use crate::translate::annotations::{Balance, DnsChoice, Publish, bounded};
 use crate::translate::inputs::TunnelName;
+use crate::translate::read::offer::Strength;
 use crate::translate::read::reader::Reader;
 use crate::translate::read::section::Group;
 use crate::translate::settings::Settings;
@@ -35,6 +36,8 @@ pub struct ServiceState<'a> {
     /// The hostnames that it was given itself, and that can stand as its address.
     pub addresses: Vec<Host>,
     pub private_address: Option<String>,
+    /// Another controller's Ingresses whose hostnames it publishes.
+    pub followed: BTreeSet<Key>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -141,6 +144,7 @@ pub(super) fn read<'a>(
         hosts: BTreeSet::new(),
         addresses: Vec::new(),
         private_address: None,
+        followed: BTreeSet::new(),
     };
     if state.role == Role::LoadBalancer && reader.settings.balance_services {
         dns.balance = dns.balance.or(Balance::Weight(FULL_WEIGHT));
@@ -178,7 +182,14 @@ fn publish<'a>(
     }
     if let Some(class) = annotations.ours("ingress-class") {
         let followed = follow::entries(reader, source, class, dns, &entries);
+        // A weak entry only carries the restriction of an Ingress that is not followed.
+        let firm = followed
+            .iter()
+            .filter(|entry| entry.strength == Strength::Firm);
+        let ingresses = firm.flat_map(|entry| &entry.ingresses);
+        state.followed = ingresses.map(|ingress| ingress.key.clone()).collect();
         entries.extend(followed);
+        follow::find_neighbours(reader, source, &mut entries);
     }
 
     let tunnel = match reader.named_tunnel(&source.key, annotations.tunnel(reader.settings)) {

@@ -5,6 +5,7 @@ use crate::model::hostname::Host;
 use crate::model::{Fault, Source};
 use crate::translate::annotations::DnsChoice;
 use crate::translate::read::offer::Strength;
+use std::rc::Rc;
 
 #[derive(Clone)]
 pub struct Entry {
@@ -14,6 +15,8 @@ pub struct Entry {
     pub dns: DnsChoice,
     /// Another controller's Ingresses that answer at the host. The first one named it.
     pub ingresses: Vec<Source>,
+    /// See [`HttpRules::neighbours`](crate::translate::read::offer::HttpRules::neighbours).
+    pub neighbours: Rc<[Source]>,
     pub strength: Strength,
 }
 
@@ -24,6 +27,7 @@ impl Entry {
             port: None,
             dns,
             ingresses: Vec::new(),
+            neighbours: Rc::default(),
             strength: Strength::Firm,
         }
     }

@@ -11,6 +11,8 @@ use crate::translate::read::offer::Strength;
 use crate::translate::read::reader::Reader;
 use crate::translate::snapshot::Metadata;
 use k8s_openapi::api::networking::v1::{Ingress, IngressClass};
+use std::collections::BTreeMap;
+use std::rc::Rc;
 
 const HELM_NAMESPACE: &str = "meta.helm.sh/release-namespace";
 
@@ -96,6 +98,34 @@ pub fn entries(
     }
     followed.extend(unpublished);
     followed
+}
+
+/// Tells each entry which Ingresses of its namespace have its hostname and a RoutePolicy.
+pub fn find_neighbours(reader: &Reader, service: &Source, entries: &mut [Entry]) {
+    let place = |entry: &Entry| {
+        let author = entry.ingresses.first().unwrap_or(service);
+        (author.key.namespace.clone(), entry.host.clone())
+    };
+    let mut targets: BTreeMap<_, Vec<Source>> = BTreeMap::new();
+    for entry in entries.iter() {
+        if let Some(ingress) = entry.ingresses.first()
+            && reader.route_policies.any_names(ingress)
+        {
+            targets
+                .entry(place(entry))
+                .or_default()
+                .push(ingress.clone());
+        }
+    }
+    let targets = targets.into_iter();
+    let shared: BTreeMap<_, Rc<[Source]>> = targets
+        .map(|(place, ingresses)| (place, ingresses.into()))
+        .collect();
+    for entry in entries {
+        if let Some(neighbours) = shared.get(&place(entry)) {
+            entry.neighbours = neighbours.clone();
+        }
+    }
 }
 
 /// Only who may edit the class can say whose Service gets every namespace's hosts.

@@ -11,13 +11,29 @@ mod publish;
 
 use super::reader::Reader;
 use crate::api::names;
+use crate::model::Key;
 use crate::translate::snapshot::Metadata;
+use std::collections::BTreeMap;
 
 /// What was found, for the objects' statuses.
 #[derive(Default)]
 pub struct Services<'a> {
     pub services: Vec<annotated::ServiceState<'a>>,
     pub bindings: Vec<binding::BindingState<'a>>,
+}
+
+impl Services<'_> {
+    /// The Services that follow each of another controller's Ingresses.
+    pub fn followers(&self) -> BTreeMap<Key, Vec<Key>> {
+        let mut followers: BTreeMap<Key, Vec<Key>> = BTreeMap::new();
+        for service in &self.services {
+            for ingress in &service.followed {
+                let key = service.object.metadata.key();
+                followers.entry(ingress.clone()).or_default().push(key);
+            }
+        }
+        followers
+    }
 }
 
 pub(super) fn read<'a>(reader: &mut Reader<'a>) -> Services<'a> {

@@ -72,6 +72,7 @@ impl Publisher {
             let content = Content::Http(HttpRules {
                 rules: vec![self.rule(&by, dialling, upstream)],
                 visitors: leg.visitors,
+                neighbours: entry.neighbours.clone(),
                 ..HttpRules::default()
             });
             let offer = offer(entry, &self.sections.tunnel, &by, content);

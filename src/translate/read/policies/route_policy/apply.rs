@@ -18,6 +18,7 @@ use super::setting::Setting;
 use crate::model::fault::RoutePolicyFault;
 use crate::model::hostname::Host;
 use crate::model::matcher::{Matcher, PathMatch};
+use crate::model::path_set::PathSet;
 use crate::model::policy::Demand;
 use crate::model::route::{Action, PathEdit, Redirect, Rule};
 use crate::model::{Fault, Source};
@@ -82,6 +83,8 @@ pub fn apply(reader: &mut Reader, offer: &mut Offer) {
         }
     }
     for bearing in &bearings {
+        let paths = PathSet::new(&bearing.policy.scope.paths, &[]);
+        offer.note_policy(&bearing.policy.source, paths);
         let account = policies.account(&bearing.naming);
         let is_applied = account.served.contains(&offer.by.source);
         if let Some(closure) = &bearing.policy.closure
@@ -99,7 +102,7 @@ pub fn apply(reader: &mut Reader, offer: &mut Offer) {
 /// The policies that name the offer's objects and have some of its hostname, the nearest first.
 fn bearings<'a>(reader: &mut Reader<'a>, offer: &Offer) -> Vec<Bearing<'a>> {
     let mut bearings = Vec::new();
-    for naming in reader.route_policies.namings_of(&offer.by) {
+    for naming in reader.route_policies.namings_of(offer) {
         let account = reader.route_policies.account(&naming);
         let object = account.object;
         let policy = match account.parsed.clone() {

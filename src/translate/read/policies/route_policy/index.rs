@@ -4,10 +4,10 @@ use super::account::Account;
 use crate::model::hostname::Host;
 use crate::model::policy::Demand;
 use crate::model::{Kind, Source};
-use crate::translate::read::offer::Offerer;
+use crate::translate::read::offer::Offer;
 use crate::translate::snapshot::{Metadata, Snapshot};
 use itertools::Itertools;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -100,9 +100,9 @@ impl<'a> RoutePolicies<'a> {
     }
 
     /// What names the objects of an offer, the nearest object first.
-    pub(super) fn namings_of(&self, by: &Offerer) -> Vec<Naming<'a>> {
+    pub(super) fn namings_of(&self, offer: &Offer) -> Vec<Naming<'a>> {
         let mut found = Vec::new();
-        for (object, listener) in by.objects_and_listeners() {
+        for (object, listener) in offer.by.objects_and_listeners() {
             for naming in self.namings.get(object).into_iter().flatten() {
                 let is_meant = match &naming.part {
                     Part::Whole => true,
@@ -114,6 +114,27 @@ impl<'a> RoutePolicies<'a> {
                 }
             }
         }
+        if !offer.neighbours().is_empty() {
+            self.add_neighbours(offer, &mut found);
+        }
         found
+    }
+
+    /// All the offers of a hostname must agree on which policy wins a field. So the Service's come
+    /// first, and then the older, whichever Ingress they name.
+    fn add_neighbours(&self, offer: &Offer, found: &mut Vec<Naming<'a>>) {
+        let mut policies: HashSet<usize> = found.iter().map(|naming| naming.policy).collect();
+        for ingress in offer.neighbours() {
+            for naming in self.namings.get(ingress).into_iter().flatten() {
+                if policies.insert(naming.policy) {
+                    found.push(naming.clone());
+                }
+            }
+        }
+        found.sort_by_key(|naming| {
+            let target = &self.accounts[naming.policy].targets[naming.index];
+            let names_an_ingress = target.object.kind == Kind::Ingress;
+            (names_an_ingress, naming.policy)
+        });
     }
 }
