@@ -1473,6 +1473,10 @@ spec:
                 format: int32
                 nullable: true
                 type: integer
+              given:
+                description: The tunnel came by its token, and so runs without Cloudflare's API.
+                nullable: true
+                type: boolean
               hasRoutes:
                 description: The tunnel may have private network routes that edgepod made.
                 nullable: true
@@ -1510,6 +1514,12 @@ spec:
               remoteConfig:
                 nullable: true
                 type: boolean
+              rulesToEnter:
+                additionalProperties:
+                  type: string
+                description: Where each hostname must be led in Cloudflare's dashboard, and is not yet.
+                nullable: true
+                type: object
               status:
                 description: "`inactive`, `healthy`, `degraded` or `down`."
                 nullable: true
@@ -2619,7 +2629,8 @@ spec:
             description: Puts the hostnames of its targets behind Cloudflare Access.
             properties:
               allow:
-                description: Whoever matches any entry is let in.
+                description: Who is let in by the applications that edgepod makes.
+                nullable: true
                 properties:
                   addresses:
                     description: >-
@@ -2665,6 +2676,25 @@ spec:
                   one has to log in.
                 nullable: true
                 type: boolean
+              application:
+                description: >-
+                  An application that you have made. edgepod verifies its tokens, and needs no
+                  API token.
+                nullable: true
+                properties:
+                  audience:
+                    description: The application's AUD tag.
+                    pattern: ^[0-9a-f]{32,128}$
+                    type: string
+                  teamDomain:
+                    description: Such as `myteam.cloudflareaccess.com`.
+                    maxLength: 100
+                    pattern: ^[a-z0-9-]+\.cloudflareaccess\.com$
+                    type: string
+                required:
+                - audience
+                - teamDomain
+                type: object
               bypass:
                 description: These paths and those below them need no login, such as `/api/webhooks`.
                 items:
@@ -2745,9 +2775,13 @@ spec:
                 minItems: 1
                 type: array
             required:
-            - allow
             - targetRefs
             type: object
+            x-kubernetes-validations:
+            - message: give either allow, or an application that exists
+              rule: has(self.allow) != has(self.application)
+            - message: set loginFrom and sessionDuration in the application itself
+              rule: "!has(self.application) || !(has(self.loginFrom) || has(self.sessionDuration))"
           status:
             nullable: true
             properties:
@@ -3513,6 +3547,11 @@ rules:
       - clienttrafficpolicies.gateway.envoyproxy.io
       - backendtrafficpolicies.gateway.envoyproxy.io
       - envoyextensionpolicies.gateway.envoyproxy.io
+      - cloudflaretunnels.cloudflare.unmango.dev
+      - cloudflareds.cloudflare.unmango.dev
+      - dnsrecords.cloudflare.unmango.dev
+      - edgepods.cloudflare.unmango.dev
+      - cloudflaregatewayconfigs.cloudflare.unmango.dev
       - tunnelbindings.cloudflare.unmango.dev
       - cloudflareloadbalancers.cloudflare.unmango.dev
       - cloudflareaccesspolicies.cloudflare.unmango.dev
@@ -3706,7 +3745,7 @@ spec:
         cloudflare.unmango.dev/control: "true"
         # For a Service that is to lead to the spare too.
         cloudflare.unmango.dev/edge: "true"
-        cloudflare.unmango.dev/revision: "52551dff9dafccf4"
+        cloudflare.unmango.dev/revision: "7d015066bdfa5efe"
     spec:
       serviceAccountName: edgepod
       # No ports are declared: on the host network they would become host ports, which bind the scheduler.
@@ -3758,7 +3797,7 @@ spec:
                 - key: cloudflare.unmango.dev/revision
                   operator: In
                   values:
-                  - 52551dff9dafccf4
+                  - 7d015066bdfa5efe
                 matchLabels:
                   app.kubernetes.io/component: spare
                   app.kubernetes.io/name: edgepod
@@ -3770,7 +3809,7 @@ spec:
                 - key: cloudflare.unmango.dev/revision
                   operator: NotIn
                   values:
-                  - 52551dff9dafccf4
+                  - 7d015066bdfa5efe
                 matchLabels:
                   app.kubernetes.io/component: edge
                   app.kubernetes.io/name: edgepod
@@ -3782,7 +3821,7 @@ spec:
                 - key: cloudflare.unmango.dev/revision
                   operator: In
                   values:
-                  - 52551dff9dafccf4
+                  - 7d015066bdfa5efe
                 matchLabels:
                   app.kubernetes.io/component: edge
                   app.kubernetes.io/name: edgepod
@@ -3848,6 +3887,7 @@ spec:
             - {name: EDGEPOD_STANDBY, value: "true"}
             - {name: EDGEPOD_STATE_DIR, value: "/run/edgepod/state"}
             - {name: EDGEPOD_TUNNEL_PER_INGRESS, value: "false"}
+            - {name: EDGEPOD_TUNNEL_TOKEN_FILE, value: "/etc/edgepod/tunnel-token"}
           # The probes use a unix socket: they need no network, and can reach no other pod's process.
           livenessProbe:
             exec: {command: [edgepod, probe, live]}
@@ -3880,6 +3920,7 @@ spec:
             optional: true
             items:
               - {key: "CLOUDFLARE_API_TOKEN", path: token}
+              - {key: TUNNEL_TOKEN, path: tunnel-token}
 ---
 apiVersion: networking.k8s.io/v1
 kind: IngressClass

@@ -8,7 +8,8 @@ imagePullSecrets: []
 
 cloudflare:
   auth:
-    # The Secret that holds the API token. The chart never makes it, and the pod waits for it.
+    # The Secret that holds the API token, or a tunnel token under the key TUNNEL_TOKEN, or both.
+    # The chart never makes it, and the pod waits for it.
     apiTokenRef:
       name: cloudflare
       key: CLOUDFLARE_API_TOKEN

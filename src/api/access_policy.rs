@@ -13,7 +13,9 @@ const PATH: &str = r"^(/\.*[-A-Za-z0-9_~@:+=,][-A-Za-z0-9_~@:+=,.]*)+/?$";
 
 /// Puts the hostnames of its targets behind Cloudflare Access.
 #[skip_serializing_none]
-#[derive(CustomResource, JsonSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(CustomResource, KubeSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[x_kube(validation = Rule::new("has(self.allow) != has(self.application)").message("give either allow, or an application that exists"))]
+#[x_kube(validation = Rule::new("!has(self.application) || !(has(self.loginFrom) || has(self.sessionDuration))").message("set loginFrom and sessionDuration in the application itself"))]
 #[kube(
     group = "cloudflare.unmango.dev",
     version = "v1alpha1",
@@ -47,7 +49,10 @@ pub struct AccessSpec {
     /// Objects in this namespace.
     #[schemars(length(min = 1, max = 16))]
     pub target_refs: Vec<TargetRef>,
-    pub allow: Allow,
+    /// Who is let in by the applications that edgepod makes.
+    pub allow: Option<Allow>,
+    /// An application that you have made. edgepod verifies its tokens, and needs no API token.
+    pub application: Option<Application>,
     /// Where people may log in from. By default, anywhere.
     pub login_from: Option<LoginFrom>,
     /// Guards only these paths and those below them, such as `/admin`. By default, all.
@@ -83,6 +88,20 @@ pub struct TargetRef {
     pub name: String,
     /// One listener of a Gateway or a ListenerSet. By default, all.
     pub section_name: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Application {
+    /// Such as `myteam.cloudflareaccess.com`.
+    #[schemars(
+        length(max = 100),
+        regex(pattern = r"^[a-z0-9-]+\.cloudflareaccess\.com$")
+    )]
+    pub team_domain: String,
+    /// The application's AUD tag.
+    #[schemars(regex(pattern = "^[0-9a-f]{32,128}$"))]
+    pub audience: String,
 }
 
 /// Whoever matches any entry is let in.

@@ -64,6 +64,10 @@ impl Collection {
         }
     }
 
+    pub fn is_ours(&self) -> bool {
+        self.resource.group == super::names::GROUP
+    }
+
     /// Whether the objects tell what runs where, which only a cluster can know.
     pub fn describes_workloads(&self) -> bool {
         let is_workload = matches!(

@@ -6,6 +6,9 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+/// The reason of Ready in an install that has a tunnel token and no API token.
+pub const TUNNEL_TOKEN_ONLY: &str = "TunnelTokenOnly";
+
 // The types of its conditions, beside Ready.
 pub const DELETIONS_HELD: &str = "DeletionsHeld";
 pub const CONTROL_READY: &str = "ControlReady";

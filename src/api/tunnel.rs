@@ -230,6 +230,8 @@ pub struct TunnelStatus {
     pub seen: TunnelSeen,
     /// The loopback ports on which cloudflared finds Envoy.
     pub origin_ports: Option<BTreeMap<String, i32>>,
+    /// Where each hostname must be led in Cloudflare's dashboard, and is not yet.
+    pub rules_to_enter: Option<BTreeMap<String, String>>,
     pub dns_records: Option<i32>,
     pub dns_records_ready: Option<i32>,
     #[serde(default)]
@@ -246,6 +248,8 @@ pub struct TunnelMemory {
     pub pending_name: Option<String>,
     /// The tunnel was there first, and is never deleted.
     pub adopted: Option<bool>,
+    /// The tunnel came by its token, and so runs without Cloudflare's API.
+    pub given: Option<bool>,
     /// Digests of the rules that edgepod wrote, which tell them from someone else's.
     pub written_rules: Option<Vec<String>>,
     /// None of those rules was hand-written.
@@ -287,13 +291,30 @@ impl CloudflareTunnel {
         self.status.as_ref()?.memory.id.as_deref()
     }
 
+    /// Whether the tunnel came by its token.
+    pub fn is_given(&self) -> bool {
+        let status = self.status.as_ref();
+        status.is_some_and(|status| status.memory.is_given())
+    }
+
     /// Whether the tunnel stays at Cloudflare when this object is deleted.
     pub fn retains(&self) -> bool {
         self.spec.deletion_policy == Some(DeletionPolicy::Retain)
     }
 }
 
+impl TunnelSeen {
+    /// The connections or, where Cloudflare's API has not counted those, the connectors.
+    pub fn live(&self) -> i32 {
+        self.connections.or(self.instances).unwrap_or(0)
+    }
+}
+
 impl TunnelMemory {
+    pub fn is_given(&self) -> bool {
+        self.given == Some(true)
+    }
+
     /// Whether there can be anything at Cloudflare to clean up.
     pub fn may_exist(&self) -> bool {
         self.id.is_some() || self.pending_name.is_some()

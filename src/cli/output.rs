@@ -31,3 +31,14 @@ impl Colour {
         format!("\x1b[{}m{text}\x1b[0m", self as u8)
     }
 }
+
+/// With no terminal to ask at, the answer is no.
+pub fn user_confirms(question: &str) -> io::Result<bool> {
+    if !io::stdin().is_terminal() {
+        return Ok(false);
+    }
+    eprint!("{question} Type yes: ");
+    let mut answer = String::new();
+    io::stdin().read_line(&mut answer)?;
+    Ok(answer.trim() == "yes")
+}

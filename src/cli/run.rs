@@ -4,12 +4,15 @@ use super::options::{self, Mode};
 use super::{parse, pod::Pod};
 use crate::api::edge_pod::Policy;
 use crate::cluster::{addresses::Remembered, connect::Locator};
-use crate::controller::{Controller, HandoffSettings, Role, Settings, token::TokenWatcher};
+use crate::controller::token::{TokenSource, TokenWatcher};
+use crate::controller::{Controller, HandoffSettings, Role, Settings};
 use crate::dataplane::DataPlane;
 use crate::handoff::hub::Hub;
+use crate::model::Secret;
 use clap::{ArgAction, Args};
 use std::cell::RefCell;
 use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::time::Duration;
 use tokio_util::sync::CancellationToken;
 
@@ -21,6 +24,9 @@ pub struct Arguments {
     /// Change nothing at Cloudflare, and report in each object's status what would change
     #[arg(long, env = "EDGEPOD_DRY_RUN")]
     dry_run: bool,
+    /// A file that holds the default tunnel's token, read again when it changes. TUNNEL_TOKEN comes before it
+    #[arg(long, env = "EDGEPOD_TUNNEL_TOKEN_FILE", value_name = "FILE")]
+    tunnel_token_file: Option<PathBuf>,
     #[command(flatten)]
     pod: Pod,
     #[command(flatten)]
@@ -119,6 +125,17 @@ pub async fn run(mut arguments: Arguments, role: Role) -> anyhow::Result<()> {
 }
 
 impl Arguments {
+    /// The two variables are cloudflared's own, and count in the same order.
+    fn tunnel_token(&self) -> TokenSource {
+        let text = std::env::var("TUNNEL_TOKEN").ok();
+        let token = text.as_deref().and_then(Secret::tidy);
+        let named = std::env::var_os("TUNNEL_TOKEN_FILE").map(PathBuf::from);
+        match named.or(self.tunnel_token_file.clone()) {
+            Some(file) if token.is_none() => TokenSource::File(file),
+            _ => TokenSource::Fixed(token),
+        }
+    }
+
     fn settings(&self, role: Role) -> Settings {
         let settings = self.cluster.settings(&self.cloudflare);
         // Only the edge pod can serve the rescue path and the LAN path.
@@ -146,6 +163,10 @@ impl Arguments {
             Mode::Apply
         };
         let client = self.cloudflare.client(mode)?;
-        Ok(TokenWatcher::new(client, self.cloudflare.token()))
+        Ok(TokenWatcher::new(
+            client,
+            self.cloudflare.token(),
+            self.tunnel_token(),
+        ))
     }
 }

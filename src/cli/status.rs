@@ -34,11 +34,14 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
     let kube = arguments.install.connect().await?;
     let namespace = &arguments.install.namespace;
     if arguments.watch {
-        let cache = Cache::new(kube.clone());
-        return tokio::select! {
-            outcome = print_changes(&arguments, &kube, &cache) => outcome,
-            () = cache.run(namespace) => Ok(()),
-        };
+        loop {
+            let cache = Cache::new(kube.clone());
+            tokio::select! {
+                outcome = print_changes(&arguments, &kube, &cache) => return outcome,
+                () = cache.run(namespace) => {}
+                () = cache.outdated() => {}
+            }
+        }
     }
     let snapshot = read_snapshot(&kube, namespace).await?;
     let text = render(&arguments, &kube, snapshot).await?;
@@ -102,7 +105,8 @@ fn as_text(rows: &[Row], handoff: &Handoff) -> anyhow::Result<String> {
         writeln!(out, "{}", cells(row).join("\t"))?;
     }
     for row in rows {
-        if let Some((_, fault)) = row.faults().next() {
+        let first_fault = row.faults().next().map(|(_, fault)| fault);
+        if let Some(fault) = first_fault.or(row.dns.chore()) {
             writeln!(out, "\n{}: {fault}", row.hostname)?;
         }
     }

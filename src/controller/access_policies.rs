@@ -18,6 +18,7 @@ use crate::translate::Metadata;
 use crate::translate::plan::access::AccessPlan;
 use crate::translate::write::Write;
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 const KIND: Kind = Kind::CloudflareAccessPolicy;
@@ -109,8 +110,13 @@ impl AccessPolicies<'_> {
         if plan.hosts.is_empty() && memory.account_id.is_none() {
             return Ok(());
         }
-        let reach = moment.grant.reach.clone()?;
         let policy = &plan.object;
+        let needs_api = policy.spec.application.is_none() || memory.account_id.is_some();
+        let reach = if needs_api {
+            moment.grant.reach.clone()?
+        } else {
+            Arc::default()
+        };
         let journal = StatusJournal::new(self.0.kube, KIND, &policy.metadata);
         let mut changes = Vec::new();
         let mut run = Run {

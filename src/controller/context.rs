@@ -23,6 +23,16 @@ pub(super) struct Moment {
     pub dns_rereads: u64,
 }
 
+impl Moment {
+    /// Whether the install is meant to run without Cloudflare's API.
+    pub fn has_only_tunnel_token(&self) -> bool {
+        let mut tunnels = self.view.snapshot.tunnels.values();
+        let has_tunnel =
+            matches!(self.grant.tunnel, Some(Ok(_))) || tunnels.any(|tunnel| tunnel.is_given());
+        has_tunnel && self.grant.lacks_api_token()
+    }
+}
+
 /// What stays the same for as long as the API server is connected.
 #[derive(Clone, Copy)]
 pub(super) struct Context<'a> {

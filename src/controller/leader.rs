@@ -51,21 +51,47 @@ pub(super) fn rank(settings: &Settings, pod_name: &str, view: &View) -> Rank {
     }
 }
 
-/// Runs everything that writes, except while the install is marked as uninstalled.
+/// What the leader has to do.
+#[derive(Clone, Copy, PartialEq)]
+enum Duty {
+    Reconcile,
+    /// The install is marked as uninstalled.
+    SayUninstalled,
+    /// A CRD has been deleted, so nothing could be recorded.
+    AwaitCrds,
+}
+
+impl Duty {
+    fn at(moment: &Moment, settings: &Settings) -> Self {
+        let snapshot = &moment.view.snapshot;
+        if !snapshot.lost_crds.is_empty() {
+            Self::AwaitCrds
+        } else if settings.is_uninstalled(snapshot) {
+            Self::SayUninstalled
+        } else {
+            Self::Reconcile
+        }
+    }
+
+    async fn perform(self, context: Context<'_>) {
+        match self {
+            Self::Reconcile => run_reconcilers(context).await,
+            Self::SayUninstalled => start(Uninstalled(context), context).await,
+            Self::AwaitCrds => std::future::pending().await,
+        }
+    }
+}
+
+/// Runs everything that writes.
 pub(super) async fn reconcile(context: Context<'_>) {
     let mut moments = context.moments.subscribe();
-    let is_uninstalled = |moment: &Moment| context.settings.is_uninstalled(&moment.view.snapshot);
-    // The mark is checked first, so that no reconciler acts on a moment that is not meant for it.
     loop {
+        let duty = Duty::at(&moments.borrow(), context.settings);
+        // The duty is checked first, so that no reconciler acts on a moment that is not meant for it.
         tokio::select! {
             biased;
-            _ = moments.wait_for(is_uninstalled) => {}
-            () = run_reconcilers(context) => {}
-        }
-        tokio::select! {
-            biased;
-            _ = moments.wait_for(|moment| !is_uninstalled(moment)) => {}
-            () = start(Uninstalled(context), context) => {}
+            _ = moments.wait_for(|moment| Duty::at(moment, context.settings) != duty) => {}
+            () = duty.perform(context) => {}
         }
     }
 }

@@ -21,7 +21,7 @@ const CONCURRENT_LOOKUPS: usize = 8;
 type Answer = Result<Vec<IpAddr>, String>;
 
 #[derive(Default)]
-pub(super) struct Resolver {
+pub struct Resolver {
     names: watch::Sender<BTreeSet<String>>,
     lookups: watch::Sender<Arc<Lookups>>,
 }

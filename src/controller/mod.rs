@@ -24,7 +24,7 @@ mod handoff;
 mod installed;
 mod journal;
 mod leader;
-mod lookups;
+pub mod lookups;
 mod proxies;
 mod report;
 mod settings;
@@ -109,17 +109,18 @@ impl Controller<'_> {
             log.clear();
             tracing::info!(url = %connection.url, "connected to the API server");
             self.hub.connected(&connection.client);
-            tokio::select! {
-                why = connection.lost() => tracing::warn!(
-                    "lost the API server at {} ({why}); traffic goes on with the last configuration",
-                    connection.url
-                ),
-                () = self.control(&connection, extras) => {}
-            }
+            let why = tokio::select! {
+                why = connection.lost() => why,
+                () = self.control(&connection, extras) => "a watch could not start".into(),
+            };
+            tracing::warn!(
+                "lost the API server at {} ({why}); traffic goes on with the last configuration",
+                connection.url
+            );
         }
     }
 
-    /// Runs all that needs the API server.
+    /// Runs all that needs the API server, until what is known of the cluster may be out of date.
     async fn control(&self, connection: &Connection, extras: &Extras) {
         let started = CancellationToken::new();
         let cache = Cache::watching_after(connection.client.clone(), started.clone());
@@ -138,13 +139,20 @@ impl Controller<'_> {
             timeout(HEAD_START, self.plane.until_started()).await.ok();
             started.cancel();
         };
-        tokio::join!(
-            cache.run(&self.settings.translation.namespace),
-            extras.reader.run(&connection.unshared),
-            give_envoy_a_head_start,
-            self.translate_and_lead(&translator, &connection.client, &started),
-            translator.follow_other_inputs(),
-        );
+        let endless_tasks = async {
+            tokio::join!(
+                cache.run(&self.settings.translation.namespace),
+                extras.reader.run(&connection.unshared),
+                give_envoy_a_head_start,
+                self.translate_and_lead(&translator, &connection.client, &started),
+                translator.follow_other_inputs(),
+            )
+        };
+        tokio::select! {
+            biased;
+            () = cache.outdated() => {}
+            _ = endless_tasks => {}
+        }
     }
 
     async fn translate_and_lead(

@@ -1,13 +1,15 @@
-//! The API token, and what it can see. A replaced token file is taken up with no restart.
+//! The API token and what it can see, and the tunnel token. A replaced file is taken up with no
+//! restart.
 
 use crate::backoff::Backoff;
 use crate::channel;
 use crate::cloudflare::account::{Reach, reach};
 use crate::cloudflare::{Client, Error};
-use crate::model::fault::ControllerFault;
-use crate::model::{Fault, Secret};
+use crate::model::fault::{ControllerFault, TokenFault};
+use crate::model::{Fault, Secret, TunnelToken};
 use crate::telemetry::logs::OnChange;
 use std::cell::Cell;
+use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -23,24 +25,59 @@ pub enum TokenSource {
     File(PathBuf),
 }
 
-/// What the token lets edgepod reach.
+/// What the tokens let edgepod reach.
 #[derive(Clone, Debug, PartialEq, Hash)]
 pub struct Grant {
     /// Counts tokens, so that whatever the last one was refused is tried again.
     pub epoch: u64,
     pub reach: Result<Arc<Reach>, Fault>,
+    /// The default tunnel's token, if the user gives one.
+    pub tunnel: Option<Result<TunnelToken, Fault>>,
+}
+
+impl Grant {
+    pub fn lacks_api_token(&self) -> bool {
+        let fault = self.reach.as_ref().err();
+        fault.is_some_and(|fault| fault.reason() == "NoApiToken")
+    }
 }
 
 /// Keeps the client's token, and the [`Grant`], up to date.
 pub struct TokenWatcher {
     pub client: Client,
     source: TokenSource,
+    tunnel_source: TokenSource,
     grant: watch::Sender<Grant>,
     is_refresh_asked: Cell<bool>,
 }
 
 impl TokenSource {
+    /// Reads an API token.
     pub fn read(&self) -> Result<Secret, Fault> {
+        let token = self.read_any()?;
+        match TunnelToken::parse(&token) {
+            Ok(_) => Err(TokenFault::TunnelTokenAsApiToken.into()),
+            Err(_) => Ok(token),
+        }
+    }
+
+    /// Returns `None` if there is none, which is no fault where an API token is given.
+    pub fn read_tunnel_token(&self) -> Option<Result<TunnelToken, Fault>> {
+        let token = match self {
+            Self::Fixed(token) => token.clone()?,
+            Self::File(path) => match std::fs::read(path) {
+                Ok(bytes) => Secret::tidy(&encoding_rs::UTF_8.decode(&bytes).0)?,
+                Err(error) if error.kind() == io::ErrorKind::NotFound => return None,
+                Err(error) => {
+                    let (path, why) = (path.clone(), error.to_string());
+                    return Some(Err(TokenFault::UnreadableTunnelToken { path, why }.into()));
+                }
+            },
+        };
+        Some(TunnelToken::parse(&token).map_err(Fault::from))
+    }
+
+    fn read_any(&self) -> Result<Secret, Fault> {
         match self {
             Self::Fixed(Some(token)) => Ok(token.clone()),
             Self::Fixed(None) => Err(ControllerFault::NoApiToken.into()),
@@ -54,14 +91,16 @@ impl TokenSource {
 }
 
 impl TokenWatcher {
-    pub fn new(client: Client, source: TokenSource) -> Self {
+    pub fn new(client: Client, source: TokenSource, tunnel_source: TokenSource) -> Self {
         let grant = Grant {
             epoch: 0,
             reach: Err(ControllerFault::AwaitingCloudflare.into()),
+            tunnel: tunnel_source.read_tunnel_token(),
         };
         Self {
             client,
             source,
+            tunnel_source,
             grant: watch::Sender::new(grant),
             is_refresh_asked: Cell::new(false),
         }
@@ -82,6 +121,28 @@ impl TokenWatcher {
 
     /// Never returns.
     pub async fn run(&self, resync: Duration) {
+        tokio::join!(self.follow_api_tokens(resync), self.follow_tunnel_tokens());
+    }
+
+    async fn follow_tunnel_tokens(&self) {
+        let mut log = OnChange::default();
+        loop {
+            let tunnel = self.tunnel_source.read_tunnel_token();
+            if let Some(Err(fault)) = &tunnel {
+                log.warn(fault);
+            }
+            channel::update(
+                &self.grant,
+                Grant {
+                    tunnel,
+                    ..self.grant()
+                },
+            );
+            sleep(TOKEN_POLL).await;
+        }
+    }
+
+    async fn follow_api_tokens(&self, resync: Duration) {
         let mut log = OnChange::default();
         for epoch in 1.. {
             self.follow_one_token(epoch, resync, &mut log).await;
@@ -100,7 +161,10 @@ impl TokenWatcher {
             };
             let mut wait = resync;
             if let Err(error) = &outcome {
-                log.warn(error.fault());
+                let is_needed = self.source.read_any().is_ok() || self.grant().tunnel.is_none();
+                if is_needed {
+                    log.warn(error.fault());
+                }
                 wait = backoff.next_wait();
             } else if log.clear() {
                 tracing::info!("Cloudflare's API answers, and accepts the token");
@@ -121,7 +185,14 @@ impl TokenWatcher {
             Err(error) if error.is_transient() && known.is_ok() => known,
             Err(error) => Err(error.fault()),
         };
-        channel::update(&self.grant, Grant { epoch, reach });
+        channel::update(
+            &self.grant,
+            Grant {
+                epoch,
+                reach,
+                ..self.grant()
+            },
+        );
     }
 
     /// Waits, unless the token is replaced or a refresh is asked for.

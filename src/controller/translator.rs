@@ -11,9 +11,10 @@ use crate::cluster::connect::Locator;
 use crate::cluster::watch::Cache;
 use crate::dataplane::DataPlane;
 use crate::handoff::{CONTROL, hub::Hub, placement};
+use crate::model::edge_news::EdgeNews;
 use crate::model::{DRY_RUN, Fault, Key, Kind, Model, Verdicts};
 use crate::telemetry::metrics;
-use crate::translate::Snapshot;
+use crate::translate::{Metadata, Snapshot};
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -53,6 +54,8 @@ impl Translator<'_> {
         let mut verdicts = self.plane.verdicts.subscribe();
         let mut connectors = self.plane.connectors.subscribe();
         let mut proxy_verdicts = self.hub.verdicts.subscribe();
+        let mut edge_news = self.plane.edge_news.subscribe();
+        let mut proxy_news = self.hub.edge_news.subscribe();
         let mut control_faults = self.hub.fault.subscribe();
         let mut grants = self.cloudflare.subscribe();
         let mut lookups = self.extras.resolver.subscribe();
@@ -63,6 +66,8 @@ impl Translator<'_> {
                 _ = verdicts.changed() => {}
                 _ = connectors.changed() => {}
                 _ = proxy_verdicts.changed() => {}
+                _ = edge_news.changed() => {}
+                _ = proxy_news.changed() => {}
                 _ = control_faults.changed() => {}
                 _ = grants.changed() => {}
                 _ = lookups.changed() => {}
@@ -113,7 +118,7 @@ impl Translator<'_> {
             self.finish_model(&mut view);
             self.share_out(&view);
             let fault = self.default_tunnel_fault(&view);
-            let hindrance = fault.or(grant.reach.as_ref().err()).map(Fault::message);
+            let hindrance = fault.or(token_fault(&grant)).map(Fault::message);
             self.plane.hindrance.send_replace(hindrance);
             // Under a flood of changes, this batches them and leaves half the time to everything else.
             sleep(took).await;
@@ -133,6 +138,27 @@ impl Translator<'_> {
         snapshot.api_server = host_and_port(self.api_server);
         snapshot.node_ip = self.locator.node_ip;
         snapshot.verdicts = self.verdicts();
+        snapshot.edge_news = self.edge_news();
+        if let Some(last) = self.last_whole() {
+            snapshot.running = last.connectors.clone();
+        }
+    }
+
+    /// After a restart, the last model is the saved one.
+    fn last_whole(&self) -> Option<Arc<Model>> {
+        let last = self.last_whole.borrow().clone();
+        last.or_else(|| self.plane.saved.borrow().clone())
+    }
+
+    /// This pod's connector is believed over the proxies', once it knows its rules.
+    fn edge_news(&self) -> BTreeMap<String, EdgeNews> {
+        let mut news = self.hub.edge_news.borrow().clone();
+        for (tunnel, local) in &*self.plane.edge_news.borrow() {
+            if local.rules.is_some() || !news.contains_key(tunnel) {
+                news.insert(tunnel.clone(), local.clone());
+            }
+        }
+        news
     }
 
     /// What the proxies' Envoys and this pod's have refused.
@@ -171,6 +197,11 @@ impl Translator<'_> {
             && self
                 .default_tunnel_fault(view)
                 .is_some_and(|fault| fault.reason() == DRY_RUN);
+        let default = view
+            .snapshot
+            .tunnels
+            .get(&self.settings.translation.default_tunnel());
+        let awaits_default_tunnel = default.is_none_or(|tunnel| !tunnel.metadata.is_terminating());
         let whole = Arc::make_mut(&mut view.whole);
         if is_only_planned {
             // A dry run makes no tunnel to connect to. Its work is done once it has said so.
@@ -179,11 +210,13 @@ impl Translator<'_> {
                 .take_if(|tunnel| !whole.connectors.contains_key(tunnel));
         }
 
-        // After a restart, the last good rules are those of the saved model.
-        let last = self.last_whole.take();
-        let last = last.or_else(|| self.plane.saved.send_replace(None));
+        let last = self.last_whole();
+        self.plane.saved.send_replace(None);
         if let Some(last) = &last {
             whole.keep_last_good_rules(last);
+            if awaits_default_tunnel && whole.has_lost_required_tunnel(last) {
+                whole.clone_from(last);
+            }
         }
         if self.settings.is_uninstalled(&view.snapshot) {
             whole.connectors.clear();
@@ -216,6 +249,14 @@ impl Translator<'_> {
         let mut faults = view.translation.faults.iter();
         let (_, fault) = faults.find(|(source, _)| *source == tunnel)?;
         Some(fault)
+    }
+}
+
+/// A missing API token is no hindrance to a tunnel that has its own.
+fn token_fault(grant: &Grant) -> Option<&Fault> {
+    match &grant.tunnel {
+        Some(token) => token.as_ref().err(),
+        None => grant.reach.as_ref().err(),
     }
 }
 

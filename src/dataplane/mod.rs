@@ -22,6 +22,7 @@ pub(crate) mod state_dir;
 use crate::envoy::Machine;
 use crate::gate;
 use crate::heap;
+use crate::model::edge_news::EdgeNews;
 use crate::model::{Model, Verdicts};
 use crate::socket;
 use crate::supervisor::connectors::{Connectors, States, Wanted};
@@ -29,6 +30,7 @@ use crate::supervisor::{Settings, envoy, process};
 use crate::telemetry::health::{self, Health};
 use crate::xds;
 use anyhow::{Context, bail};
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use tokio::net::UnixListener;
@@ -50,6 +52,8 @@ pub struct DataPlane {
     pub connectors: watch::Sender<States>,
     /// Out: the id of the connector that was last seen connected.
     pub connector_id: watch::Sender<Option<String>>,
+    /// Out: what the edge has told the connectors of each tunnel that came by its token.
+    pub edge_news: watch::Sender<BTreeMap<String, EdgeNews>>,
     needs_envoy: watch::Sender<bool>,
     /// What Envoy serves: the desired model, with last good versions for what it refused.
     accepted: watch::Sender<Option<Arc<Model>>>,
@@ -138,6 +142,7 @@ impl DataPlane {
             envoy: self.envoy.subscribe(),
             states: self.connectors.clone(),
             last_id: self.connector_id.clone(),
+            news: self.edge_news.clone(),
             stop: stop.clone(),
         };
         let drained = CancellationToken::new();

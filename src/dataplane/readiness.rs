@@ -1,6 +1,7 @@
 //! Whether the pod is ready, and what `/readyz` says while it is not.
 
 use super::DataPlane;
+use crate::model::Fault;
 use crate::telemetry::health::Readiness;
 use std::time::Duration;
 use tokio::sync::watch;
@@ -29,6 +30,7 @@ pub async fn track(
     let mut accepted = plane.accepted.subscribe();
     let mut envoy = plane.envoy.subscribe();
     let mut connectors = plane.connectors.subscribe();
+    let mut edge_news = plane.edge_news.subscribe();
     let mut hindrance = plane.hindrance.subscribe();
     let mut awaited = Awaited::All;
     let end_of_start = Instant::now() + FIRST_CONNECTIONS;
@@ -46,6 +48,7 @@ pub async fn track(
             _ = accepted.changed() => {}
             _ = envoy.changed() => {}
             _ = connectors.changed() => {}
+            _ = edge_news.changed() => {}
             _ = hindrance.changed() => {}
             () = sleep_until(end_of_start), if awaited == Awaited::All => {
                 awaited = Awaited::Required;
@@ -90,12 +93,20 @@ fn judge_connector(plane: &DataPlane, tunnel: &str) -> Readiness {
         return Err(waiting_for_tunnel(plane, tunnel));
     };
     if is_connected {
-        Ok(())
-    } else {
-        Err(format!(
-            "cloudflared of tunnel {tunnel} is not connected to Cloudflare's edge"
-        ))
+        return Ok(());
     }
+    match refusal(plane, tunnel) {
+        Some(fault) => Err(fault.message()),
+        None => Err(format!(
+            "cloudflared of tunnel {tunnel} is not connected to Cloudflare's edge"
+        )),
+    }
+}
+
+fn refusal(plane: &DataPlane, tunnel: &str) -> Option<Fault> {
+    let refusal = plane.edge_news.borrow().get(tunnel)?.refusal?;
+    let model = plane.accepted.borrow().clone()?;
+    Some(refusal.fault(&model.connectors.get(tunnel)?.tunnel_id()?))
 }
 
 fn waiting_for_tunnel(plane: &DataPlane, tunnel: &str) -> String {

@@ -5,7 +5,7 @@ use super::row::{Hop, HopName, Objects};
 use crate::api::condition::{self, Condition, READY};
 use crate::api::tunnel::TunnelStatus;
 use crate::controller::View;
-use crate::model::fault::DiagnosisFault;
+use crate::model::fault::{DiagnosisFault, RECORD_BY_HAND, TokenFault};
 use crate::model::route::Route;
 use crate::model::upstream::ServicePort;
 use crate::model::{Fault, Key, Kind, Source, hostname::Host};
@@ -50,6 +50,7 @@ impl<'a> Hops<'a> {
         };
         let conditions = record.status.as_ref().map(|status| &*status.conditions);
         match why_not_ready(&key.of(Kind::DnsRecord), conditions.unwrap_or_default()) {
+            Some(fault) if fault.reason() == RECORD_BY_HAND => Hop::ByHand(fault),
             Some(fault) => Hop::Broken(fault),
             None => Hop::Ok,
         }
@@ -100,7 +101,7 @@ impl<'a> Hops<'a> {
 
     pub fn connections(&self, tunnel: &Key) -> Hop {
         let status = self.tunnel_status(tunnel);
-        let count = status.and_then(|status| status.seen.connections);
+        let count = status.map(|status| status.seen.live());
         if let Some(count @ 1..) = count {
             return Hop::Count(count as usize);
         }
@@ -117,6 +118,13 @@ impl<'a> Hops<'a> {
             && PORT_REASONS.contains(&fault.reason())
         {
             return Hop::Broken(fault);
+        }
+        let to_enter = self
+            .tunnel_status(tunnel)
+            .and_then(|status| status.rules_to_enter.as_ref());
+        if let Some(target) = to_enter.and_then(|rules| rules.get(host.as_str())) {
+            let (host, target) = (host.clone(), target.clone());
+            return Hop::broken(TokenFault::RuleByHand { host, target });
         }
         let plan = self.view.translation.tunnels.get(tunnel);
         if let Some(fault) = plan.and_then(|plan| plan.taken_ports.get(host)) {

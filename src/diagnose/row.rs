@@ -41,6 +41,8 @@ pub enum Hop {
     Count(usize),
     /// The hostname's DNS is left to someone else.
     Unmanaged,
+    /// The record is made by hand, and edgepod cannot see whether it is there.
+    ByHand(Fault),
     /// A Cloudflare load balancer stands in for the hostname's record.
     Balanced,
     /// The hostname is served on the LAN alone.
@@ -111,6 +113,14 @@ impl Hop {
         }
     }
 
+    /// What a person must see to, since edgepod cannot.
+    pub fn chore(&self) -> Option<&Fault> {
+        match self {
+            Self::ByHand(fault) => Some(fault),
+            _ => None,
+        }
+    }
+
     /// What the table shows: a word, a count or, for a broken hop, its reason.
     pub fn state(&self) -> String {
         match self {
@@ -118,6 +128,7 @@ impl Hop {
             Self::Ok => "ok".into(),
             Self::Count(count) => count.to_string(),
             Self::Unmanaged => "unmanaged".into(),
+            Self::ByHand(_) => "unknown".into(),
             Self::Balanced => "balanced".into(),
             Self::Lan => "LAN".into(),
             Self::Rule => "rule".into(),
@@ -142,7 +153,7 @@ impl Serialize for Hop {
         let printed = PrintedHop {
             ok: self.is_good(),
             state: self.state(),
-            message: self.fault().map(Fault::message),
+            message: self.fault().or(self.chore()).map(Fault::message),
         };
         printed.serialize(serializer)
     }

@@ -1,5 +1,6 @@
 //! The edge pod's way to Cloudflare's API, which `doctor` borrows when its caller gives none.
 
+use crate::api::edge_pod::TUNNEL_TOKEN_ONLY;
 use crate::cluster::describe;
 use crate::model::fault::{DiagnosisFault, NoPodToken};
 use crate::model::{Fault, Key, Secret};
@@ -43,6 +44,33 @@ pub async fn pods_token(kube: &Client, snapshot: &Snapshot) -> Result<Secret, No
             secret,
             entry: entry.into(),
         }),
+    }
+}
+
+/// Whether the edge pod says that it runs on a tunnel token alone.
+pub fn is_tunnel_token_only(snapshot: &Snapshot) -> bool {
+    let statuses = snapshot
+        .installs
+        .values()
+        .filter_map(|install| install.status.as_ref());
+    let mut conditions = statuses.flat_map(|status| &status.conditions);
+    conditions.any(|condition| condition.reason == TUNNEL_TOKEN_ONLY)
+}
+
+/// Checks the tunnel token by what the edge pod reports. Returns `None` if it was given none.
+pub fn tunnel_token_works(snapshot: &Snapshot) -> Option<Result<(), Fault>> {
+    for install in snapshot.installs.values() {
+        if let Some(status) = &install.status
+            && let Some(fault) = unready(&status.conditions)
+            && fault.reason().ends_with("TunnelToken")
+        {
+            return Some(Err(fault));
+        }
+    }
+    let tunnel = snapshot.tunnels.values().find(|tunnel| tunnel.is_given())?;
+    match unready(&tunnel.status.as_ref()?.conditions) {
+        Some(fault) => Some(Err(fault)),
+        None => Some(Ok(())),
     }
 }
 

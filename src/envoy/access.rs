@@ -55,24 +55,29 @@ pub fn guards(model: &Model) -> BTreeSet<&Guard> {
     guards
 }
 
-/// How the token of each application is verified. A requirement has its audience as its name.
+/// How the token of each application is verified.
 pub fn settings(guards: &BTreeSet<&Guard>) -> core::TypedExtensionConfig {
     let mut settings = JwtAuthentication {
         strip_failure_response: true,
         ..Default::default()
     };
     for guard in guards {
-        let name = &guard.audience;
+        let name = requirement_name(guard);
         let requirement = JwtRequirement {
             requires_type: Some(RequiresType::ProviderName(name.clone())),
         };
         settings.providers.insert(name.clone(), provider(guard));
-        settings.requirement_map.insert(name.clone(), requirement);
+        settings.requirement_map.insert(name, requirement);
     }
     core::TypedExtensionConfig {
         name: FILTER.into(),
         typed_config: Some(pack_any(settings)),
     }
+}
+
+/// A tenant can name any audience with a team of its own, so the audience alone would not do.
+fn requirement_name(guard: &Guard) -> String {
+    format!("{}@{}", guard.audience, guard.team_domain)
 }
 
 fn provider(guard: &Guard) -> JwtProvider {
@@ -92,7 +97,7 @@ fn provider(guard: &Guard) -> JwtProvider {
 
 /// Demands the guard's token, in the `typed_per_filter_config` of a virtual host or a route.
 pub fn demand(guard: &Guard, filter_configs: &mut HashMap<String, Any>) {
-    let requirement = RequirementSpecifier::RequirementName(guard.audience.clone());
+    let requirement = RequirementSpecifier::RequirementName(requirement_name(guard));
     let config = PerRouteConfig {
         requirement_specifier: Some(requirement),
     };

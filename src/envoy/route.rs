@@ -182,11 +182,9 @@ mod tests {
         let mut demands = Vec::new();
         for part in [host].into_iter().chain(routes) {
             let demand = &part["typed_per_filter_config"]["access"]["requirement_name"];
-            if let Some(audience) = demand.as_str() {
-                let providers = &rendered["filters"][0]["typed_config"]["providers"];
-                assert_eq!(providers[audience]["audiences"], json!([audience]));
-            }
-            demands.push(demand.clone());
+            let providers = &rendered["filters"][0]["typed_config"]["providers"];
+            let audience = demand.as_str().map(|name| &providers[name]["audiences"][0]);
+            demands.push(json!(audience));
         }
         demands.into()
     }

@@ -176,6 +176,7 @@ impl Proxy<'_> {
             unreachable,
             rejected: verdicts.rejected.into_iter().collect(),
             held: verdicts.held.into_iter().collect(),
+            edge_news: self.plane.edge_news.borrow().values().next().cloned(),
             ..Report::default()
         }
     }

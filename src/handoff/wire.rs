@@ -8,11 +8,14 @@
 //! ignores the parts of a model that it does not know. Where that would be unsafe, a proxy states
 //! what it reads in its [`ModelRequest`], and [`ModelRequest::restrict`] deals with the rest.
 
+use crate::model::edge_news::EdgeNews;
 use crate::model::matcher::PathMatch;
 use crate::model::route::Route;
 use crate::model::upstream::ServicePort;
 use crate::model::{Model, Source};
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
+use std::collections::HashSet;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -63,6 +66,7 @@ impl ModelRequest {
         }
         if !self.reads_policies {
             close_routes(Arc::make_mut(&mut model), needs_policies);
+            close_contested_audiences(Arc::make_mut(&mut model));
         }
         model
     }
@@ -81,6 +85,25 @@ fn needs_policies(route: &Route) -> bool {
     let matcher = &route.rule.matcher;
     let is_misranked = matcher.ranks_as.is_some() && matches!(matcher.path, PathMatch::Regex(_));
     route.rule.is_guarded() || route.closed_paths.is_some() || is_misranked
+}
+
+/// A proxy that skips policies also tells applications apart by their audience alone, and so would
+/// take one team's token for another's.
+fn close_contested_audiences(model: &mut Model) {
+    let routes = model
+        .listeners
+        .values()
+        .flat_map(|listener| &listener.routes);
+    let contested: HashSet<String> = routes
+        .filter_map(|route| route.guard.as_deref())
+        .unique_by(|guard| (&guard.audience, &guard.team_domain))
+        .map(|guard| guard.audience.clone())
+        .duplicates()
+        .collect();
+    close_routes(model, |route| {
+        let guard = route.guard.as_ref();
+        guard.is_some_and(|guard| contested.contains(&guard.audience))
+    });
 }
 
 /// A proxy that does not read what guards a route would serve it to anyone.
@@ -118,6 +141,8 @@ pub struct Report {
     pub rejected: Vec<(Source, String)>,
     /// The backends of those objects' last good versions.
     pub held: Vec<ServicePort>,
+    /// What the edge has told the connector, if its tunnel came by its token.
+    pub edge_news: Option<EdgeNews>,
 }
 
 #[derive(Default, Serialize, Deserialize)]

@@ -1,5 +1,6 @@
 //! Zones, and DNS records as edgepod wants them.
 
+use super::fault::TokenFault;
 use super::{Fault, Key, hostname::lies_in};
 use std::collections::BTreeSet;
 
@@ -71,6 +72,19 @@ pub struct Want {
     pub intent: Intent,
     /// The id of the zone in which the record was last seen.
     pub last_zone: Option<String>,
+}
+
+impl Want {
+    /// Tells a person to make the record, if one is wanted.
+    pub fn by_hand(&self) -> Option<Fault> {
+        let Intent::Present(desired) = &self.intent else {
+            return None;
+        };
+        let value = &desired.value;
+        let proxied = if value.proxied { ", proxied" } else { "" };
+        let record = format!("{} {} {}{proxied}", self.name, value.r#type, value.content);
+        Some(TokenFault::RecordByHand { record }.into())
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Hash)]

@@ -3,6 +3,7 @@
 pub mod annotations;
 pub mod chain;
 pub mod dns;
+pub mod edge_news;
 pub mod fault;
 pub mod hostname;
 pub mod lineup;
@@ -12,15 +13,18 @@ pub mod pattern;
 pub mod policy;
 pub mod range;
 pub mod route;
+pub mod rule_list;
 pub mod rules;
 mod secret;
 mod source;
+mod tunnel_token;
 pub mod upstream;
 pub mod weight;
 
 pub use fault::{DRY_RUN, Fault};
 pub use secret::Secret;
 pub use source::{Key, Kind, Source};
+pub use tunnel_token::TunnelToken;
 
 use chain::{Certificates, Chain};
 use route::{Guard, Route};
@@ -74,6 +78,14 @@ impl Model {
             }
         }
         refused
+    }
+
+    /// Whether the required tunnel was served `before`, and has no listener now. That is so for a
+    /// moment while its object is made again.
+    pub fn has_lost_required_tunnel(&self, before: &Self) -> bool {
+        self.required_connector.as_ref().is_some_and(|tunnel| {
+            before.connectors.contains_key(tunnel) && !self.listeners.contains_key(tunnel)
+        })
     }
 
     /// Gives each connector whose own rules are invalid the rules that it had `before`.
@@ -181,6 +193,15 @@ pub struct Connector {
     pub remote: bool,
     /// The tunnel's own rules are invalid. These stand in only where no good ones are known.
     pub provisional: bool,
+    /// The tunnel came by its token, so what the edge tells the connector is asked for.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_given: bool,
+}
+
+impl Connector {
+    pub fn tunnel_id(&self) -> Option<String> {
+        Some(TunnelToken::parse(&self.token).ok()?.id)
+    }
 }
 
 /// What Envoy refused, and what is still served in its place.

@@ -1,5 +1,7 @@
 //! A tunnel's rules, in cloudflared's two spellings: Cloudflare's API and the local file.
 
+use super::hostname::Host;
+use super::rule_list::RuleList;
 use super::{Secret, digest};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -40,6 +42,33 @@ impl Rules {
     /// Whether replacing these rules would lose nothing.
     pub fn is_blank(&self) -> bool {
         is_empty(&self.0) || *self == Self::none()
+    }
+
+    /// Whether these rules lead every hostname that `others` name to the same place, as strictly.
+    pub fn can_replace(&self, others: &Self) -> bool {
+        let is_plain = |rule: &Value| {
+            let settings = rule["originRequest"].as_object();
+            let mut names = settings.into_iter().flat_map(serde_json::Map::keys);
+            rule["path"].is_null() && names.all(|name| name == "access")
+        };
+        let mut written = others.0["ingress"].as_array().into_iter().flatten();
+        if !others.0["originRequest"].is_null() || !written.all(is_plain) {
+            return false;
+        }
+
+        let ours = self.list();
+        let not_found = Self::none().list().ingress;
+        others.list().ingress.iter().all(|theirs| {
+            let host = Host::parse(Some(&theirs.hostname)).ok();
+            let rule = host.and_then(|host| ours.rule_for(&host));
+            let is_kept =
+                rule.is_some_and(|rule| theirs.stands_in_for(rule) && rule.is_as_strict_as(theirs));
+            is_kept || not_found.contains(theirs)
+        })
+    }
+
+    pub fn list(&self) -> RuleList {
+        RuleList::deserialize(&self.0).unwrap_or_default()
     }
 
     pub fn document(&self) -> &Value {
@@ -117,6 +146,29 @@ mod tests {
             json!({"id": "1", "service": "http_status:404", "originRequest": {"caPool": ""}});
         let listed = json!({"ingress": [rule], "warp-routing": {"enabled": true}});
         assert_eq!(Rules::new(listed), Rules::none());
+    }
+
+    #[test]
+    fn rules_are_replaced_only_by_ones_that_do_the_same() {
+        let envoy = "http://127.0.0.1:17610";
+        let ours = Rules::new(json!({"ingress": [{"service": envoy}]}));
+        let login = json!({"access": {"required": true, "teamName": "a", "audTag": ["b"]}});
+        let cases = [
+            (json!({"service": envoy}), true),
+            (json!({"service": "http://localhost:17610"}), true),
+            (json!({"service": "http://nas:80"}), false),
+            (json!({"service": envoy, "path": "/public"}), false),
+            (json!({"service": envoy, "originRequest": login}), false),
+            (
+                json!({"service": envoy, "originRequest": {"httpHostHeader": "a"}}),
+                false,
+            ),
+        ];
+        for (mut rule, expected) in cases {
+            rule["hostname"] = json!("app.example.com");
+            let theirs = Rules::new(json!({"ingress": [rule, {"service": "http_status:404"}]}));
+            assert_eq!(ours.can_replace(&theirs), expected, "{theirs:?}");
+        }
     }
 
     #[test]

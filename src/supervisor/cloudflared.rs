@@ -5,10 +5,13 @@ use super::process::{Child, clean_command};
 use super::protocol::{self, Protocol};
 use super::{Settings, output::Label};
 use crate::model::Connector;
+use crate::model::edge_news::{Refusal, RulesInForce};
+use crate::model::rule_list::RuleList;
 use crate::telemetry::{children, probe};
 use bytes::Bytes;
 use http::Response;
 use nix::sys::signal::Signal;
+use serde::Deserialize;
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::process::Command;
@@ -84,6 +87,8 @@ impl Unassigned {
             child: self.child,
             connected: false,
             id: None,
+            rules: None,
+            label: self.label,
             spec: spec.clone(),
             metrics: self.metrics,
             has_answered: false,
@@ -125,11 +130,22 @@ pub struct Cloudflared {
     pub id: Option<String>,
     /// Where it answers `/ready` and `/metrics`.
     pub metrics: SocketAddr,
+    /// Whose rules it follows. This is asked only for a tunnel that came by its token.
+    pub rules: Option<RulesInForce>,
+    label: Label,
     spec: Connector,
     has_answered: bool,
     silence: Silence,
     /// When to try the other protocol. There is no such time if the user has chosen one.
     give_up_at: Option<Instant>,
+}
+
+/// The answer to `/config`.
+#[derive(Deserialize)]
+struct Applied {
+    /// It is -1 until Cloudflare sends rules.
+    version: i64,
+    config: RuleList,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -144,9 +160,44 @@ impl Cloudflared {
         self.spec.token == spec.token && (spec.remote || self.spec.rules == spec.rules)
     }
 
+    /// A process that the edge has refused has reached it.
     pub fn should_try_other_protocol(&self) -> bool {
-        self.give_up_at
-            .is_some_and(|deadline| deadline < Instant::now())
+        let is_late = self
+            .give_up_at
+            .is_some_and(|deadline| deadline < Instant::now());
+        is_late && self.refusal().is_none()
+    }
+
+    /// Why the edge has turned the process away, while it is not connected.
+    pub fn refusal(&self) -> Option<Refusal> {
+        self.label
+            .refusal
+            .get()
+            .copied()
+            .filter(|_| !self.connected)
+    }
+
+    /// Updates `rules`. What was known stays while the process does not answer.
+    pub async fn ask_for_rules(&mut self) {
+        if let Some(rules) = self.rules_in_force().await {
+            self.rules = Some(rules);
+        }
+    }
+
+    async fn rules_in_force(&self) -> Option<RulesInForce> {
+        let reply = self.get("/config").await?;
+        let applied: Applied = serde_json::from_slice(reply.body()).ok()?;
+        if applied.version >= 0 {
+            return Some(RulesInForce::Remote(applied.config));
+        }
+        if self.rules.is_some() {
+            return None;
+        }
+        // Remote rules may be on their way. cloudflared tells the edge its own only if none are.
+        let reply = self.get("/metrics").await?;
+        let text = std::str::from_utf8(reply.body()).ok()?;
+        let pushes = children::figure(text, "cloudflared_config_local_config_pushes")?;
+        (pushes > 0).then_some(RulesInForce::Ours)
     }
 
     /// Updates `connected` and `id`. Returns how the process ended, if it has died or hung.

@@ -7,6 +7,7 @@ use super::protocol::Protocol;
 use super::{Settings, envoy};
 use crate::backoff::Backoff;
 use crate::model::Connector;
+use crate::model::edge_news::EdgeNews;
 use crate::telemetry::{children, logs::OnChange, metrics};
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -34,6 +35,8 @@ pub struct Connectors {
     pub states: watch::Sender<States>,
     /// The id of the connector that was last seen connected.
     pub last_id: watch::Sender<Option<String>>,
+    /// What the edge has told the connectors of each tunnel that came by its token.
+    pub news: watch::Sender<BTreeMap<String, EdgeNews>>,
     pub stop: CancellationToken,
 }
 
@@ -114,6 +117,7 @@ impl Tunnel {
                 self.switch_protocol_if_stuck();
                 self.drain_outdated(&spec);
                 self.report_running();
+                self.report_news(&spec).await;
                 self.until_next_probe(&spec).await;
                 continue;
             }
@@ -133,6 +137,9 @@ impl Tunnel {
         self.shared
             .states
             .send_if_modified(|states| states.remove(&self.name).is_some());
+        self.shared
+            .news
+            .send_if_modified(|news| news.remove(&self.name).is_some());
     }
 
     fn wanted_spec(&self) -> Option<Connector> {
@@ -241,6 +248,30 @@ impl Tunnel {
         children::follow_connector(&self.name, measured.map(|process| process.metrics));
     }
 
+    /// The rules that were last in force stay known while one process gives way to the next.
+    async fn report_news(&mut self, spec: &Connector) {
+        if !spec.is_given {
+            return;
+        }
+        let mut news = self
+            .shared
+            .news
+            .borrow()
+            .get(&self.name)
+            .cloned()
+            .unwrap_or_default();
+        for process in self.running.iter_mut().filter(|process| process.connected) {
+            process.ask_for_rules().await;
+            news.rules = process.rules.clone().or(news.rules);
+        }
+        let newest = self.running.last().filter(|process| process.fits(spec));
+        news.refusal = newest.and_then(Cloudflared::refusal);
+        self.shared.news.send_if_modified(|all| {
+            let before = all.insert(self.name.clone(), news.clone());
+            before != Some(news)
+        });
+    }
+
     fn report_connected(&self, connected: bool) {
         self.shared.states.send_if_modified(|states| {
             let before = states.insert(self.name.clone(), connected);
@@ -253,7 +284,9 @@ impl Tunnel {
         let newest = self.running.last();
         let interval = match newest {
             Some(process) if process.fits(spec) => {
-                probe_interval(process.connected, process.child.started.elapsed())
+                let awaits_rules = spec.is_given && process.rules.is_none();
+                let is_up = process.connected && !awaits_rules;
+                probe_interval(is_up, process.child.started.elapsed())
             }
             _ => START_POLL_INTERVAL,
         };

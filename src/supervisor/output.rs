@@ -1,6 +1,7 @@
 //! Merges a child's output into edgepod's own log. The log of requests goes to standard output as
 //! it is.
 
+use crate::model::edge_news::Refusal;
 use serde_json::{Map, Value};
 use std::io::Write;
 use std::sync::{Arc, OnceLock};
@@ -22,6 +23,8 @@ pub struct Label {
     pub tunnel: Arc<OnceLock<String>>,
     /// This is set if the child's output shows why it cannot run on this machine.
     pub diagnosis: Arc<OnceLock<&'static str>>,
+    /// This is set if a cloudflared's output shows that the edge will not take its token.
+    pub refusal: Arc<OnceLock<Refusal>>,
 }
 
 impl Label {
@@ -30,6 +33,7 @@ impl Label {
             child,
             tunnel: Arc::default(),
             diagnosis: Arc::default(),
+            refusal: Arc::default(),
         }
     }
 }
@@ -66,6 +70,9 @@ fn forward_line(line: &[u8], label: &Label) {
     }
     let entry = Entry::new(fields, line);
     entry.log(label);
+    if let Some(refusal) = entry.error.as_deref().and_then(Refusal::in_error) {
+        label.refusal.get_or_init(|| refusal);
+    }
     if entry.message.contains(NARROW_ADDRESSES_SIGN) {
         let diagnosis = label.diagnosis.get_or_init(|| NARROW_ADDRESSES_DIAGNOSIS);
         tracing::error!("{diagnosis}");

@@ -6,10 +6,11 @@ use super::settings::Settings;
 use super::snapshot::{Metadata, Snapshot};
 use crate::api::dns_record::DnsRecord;
 use crate::api::names;
+use crate::api::tunnel::CloudflareTunnel;
 use crate::model::dns::tunnel_target;
 use crate::model::fault::ConnectorFault;
 use crate::model::hostname::Host;
-use crate::model::{Fault, Key, Secret, Source};
+use crate::model::{Fault, Key, Kind, Secret, Source};
 
 #[derive(Clone, Copy)]
 pub struct Inputs<'a> {
@@ -28,6 +29,28 @@ impl<'a> Inputs<'a> {
     /// The name that a tunnel's hostnames point at, once it has one.
     pub fn address_of(self, tunnel: &Key) -> Option<String> {
         self.snapshot.tunnels.get(tunnel)?.id().map(tunnel_target)
+    }
+
+    /// A tunnel's token: the stored one, or else the one that its connector runs with.
+    pub fn token(self, tunnel_id: &str) -> Option<Secret> {
+        stored_token(self.snapshot, self.settings, tunnel_id).or_else(|| {
+            let mut running = self.snapshot.running.values();
+            let connector = running.find(|it| it.tunnel_id().as_deref() == Some(tunnel_id))?;
+            Some(connector.token.clone())
+        })
+    }
+
+    /// Whether the tunnel's connectors must stop. One that is being deleted serves for as long as
+    /// records lead to it, since their deletion may be held. The default tunnel also serves on if
+    /// it stays at Cloudflare, because its object is made again.
+    pub fn has_ended(self, key: &Key, tunnel: &CloudflareTunnel) -> bool {
+        if !tunnel.metadata.is_terminating() {
+            return false;
+        }
+        let mut records = self.snapshot.dns_records.values();
+        let has_records = records
+            .any(|record| record.metadata.controller(Kind::CloudflareTunnel).as_ref() == Some(key));
+        !has_records && !self.settings.makes_again(key, tunnel)
     }
 
     /// Why the tunnel's status says that it is not ready, unless it is only waiting.

@@ -30,6 +30,11 @@ pub fn token_secret_name(tunnel_id: &str) -> String {
     format!("tunnel-{}", digest(&[tunnel_id], 16))
 }
 
+/// The name at Cloudflare of the default tunnel, unless someone gives it another.
+pub fn default_tunnel_name(owner_id: &str) -> String {
+    format!("edgepod-{owner_id}")
+}
+
 /// The name at Cloudflare of a tunnel made for an Ingress or a Gateway. It is unique among installs.
 pub(super) fn name_at_cloudflare(settings: &Settings, tunnel: &Key) -> String {
     let Key { namespace, name } = tunnel;

@@ -2,6 +2,7 @@
 
 use crate::api::access_policy::Allow;
 use crate::api::names::{DEFAULT_TUNNEL, RESCUE};
+use crate::api::tunnel::CloudflareTunnel;
 use crate::model::hostname::Host;
 use crate::model::{Key, digest};
 use serde::{Deserialize, Serialize};
@@ -71,6 +72,11 @@ impl Settings {
 
     pub fn default_tunnel(&self) -> Key {
         self.own(DEFAULT_TUNNEL)
+    }
+
+    /// Whether a deleted object is made again, and then finds the same tunnel at Cloudflare.
+    pub fn makes_again(&self, key: &Key, tunnel: &CloudflareTunnel) -> bool {
+        *key == self.default_tunnel() && (tunnel.retains() || tunnel.is_given())
     }
 
     /// Whether this is the rescue tunnel, which is never handed off.

@@ -299,7 +299,7 @@ impl Install {
         let zones = reach(&client).await.unwrap().zones;
         cloudflare.state().log.clear();
         let mut spec = AccessSpec::default();
-        spec.allow.emails = vec!["me@example.com".into()];
+        spec.allow.get_or_insert_default().emails = vec!["me@example.com".into()];
         Self {
             cloudflare,
             client,

@@ -1449,6 +1449,10 @@ spec:
                 format: int32
                 nullable: true
                 type: integer
+              given:
+                description: The tunnel came by its token, and so runs without Cloudflare's API.
+                nullable: true
+                type: boolean
               hasRoutes:
                 description: The tunnel may have private network routes that edgepod made.
                 nullable: true
@@ -1486,6 +1490,12 @@ spec:
               remoteConfig:
                 nullable: true
                 type: boolean
+              rulesToEnter:
+                additionalProperties:
+                  type: string
+                description: Where each hostname must be led in Cloudflare's dashboard, and is not yet.
+                nullable: true
+                type: object
               status:
                 description: "`inactive`, `healthy`, `degraded` or `down`."
                 nullable: true
@@ -2595,7 +2605,8 @@ spec:
             description: Puts the hostnames of its targets behind Cloudflare Access.
             properties:
               allow:
-                description: Whoever matches any entry is let in.
+                description: Who is let in by the applications that edgepod makes.
+                nullable: true
                 properties:
                   addresses:
                     description: >-
@@ -2641,6 +2652,25 @@ spec:
                   one has to log in.
                 nullable: true
                 type: boolean
+              application:
+                description: >-
+                  An application that you have made. edgepod verifies its tokens, and needs no
+                  API token.
+                nullable: true
+                properties:
+                  audience:
+                    description: The application's AUD tag.
+                    pattern: ^[0-9a-f]{32,128}$
+                    type: string
+                  teamDomain:
+                    description: Such as `myteam.cloudflareaccess.com`.
+                    maxLength: 100
+                    pattern: ^[a-z0-9-]+\.cloudflareaccess\.com$
+                    type: string
+                required:
+                - audience
+                - teamDomain
+                type: object
               bypass:
                 description: These paths and those below them need no login, such as `/api/webhooks`.
                 items:
@@ -2721,9 +2751,13 @@ spec:
                 minItems: 1
                 type: array
             required:
-            - allow
             - targetRefs
             type: object
+            x-kubernetes-validations:
+            - message: give either allow, or an application that exists
+              rule: has(self.allow) != has(self.application)
+            - message: set loginFrom and sessionDuration in the application itself
+              rule: "!has(self.application) || !(has(self.loginFrom) || has(self.sessionDuration))"
           status:
             nullable: true
             properties:

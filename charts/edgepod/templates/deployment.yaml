@@ -9,6 +9,7 @@
 {{- $settings := dict
   "EDGEPOD_STATE_DIR" "/run/edgepod/state"
   "EDGEPOD_API_TOKEN_FILE" "/etc/edgepod/token"
+  "EDGEPOD_TUNNEL_TOKEN_FILE" "/etc/edgepod/tunnel-token"
   "EDGEPOD_API_URL" .Values.cloudflare.apiUrl
   "EDGEPOD_ACCOUNT_ID" .Values.cloudflare.accountId
   "EDGEPOD_RESYNC_INTERVAL" .Values.cloudflare.resyncInterval
@@ -179,6 +180,7 @@ spec:
             optional: true
             items:
               - {key: {{ .Values.cloudflare.auth.apiTokenRef.key | quote }}, path: token}
+              - {key: TUNNEL_TOKEN, path: tunnel-token}
         {{- with .Values.extraVolumes }}
         {{- toYaml . | nindent 8 }}
         {{- end }}

@@ -76,6 +76,11 @@ rules:
       - clienttrafficpolicies.gateway.envoyproxy.io
       - backendtrafficpolicies.gateway.envoyproxy.io
       - envoyextensionpolicies.gateway.envoyproxy.io
+      - cloudflaretunnels.cloudflare.unmango.dev
+      - cloudflareds.cloudflare.unmango.dev
+      - dnsrecords.cloudflare.unmango.dev
+      - edgepods.cloudflare.unmango.dev
+      - cloudflaregatewayconfigs.cloudflare.unmango.dev
       - tunnelbindings.cloudflare.unmango.dev
       - cloudflareloadbalancers.cloudflare.unmango.dev
       - cloudflareaccesspolicies.cloudflare.unmango.dev

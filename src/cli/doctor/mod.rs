@@ -16,7 +16,7 @@ use crate::diagnose::connectors::{self, Vantage};
 use crate::diagnose::rights::{self, Rights};
 use crate::diagnose::row::{Hop, HopName, Row};
 use crate::diagnose::{cluster, pods, rows, token};
-use crate::model::fault::DiagnosisFault;
+use crate::model::fault::{DiagnosisFault, RECORD_BY_HAND};
 use crate::model::{Fault, Secret, hostname::Host};
 use crate::telemetry::health;
 use crate::translate::Snapshot;
@@ -70,8 +70,16 @@ async fn examine(arguments: &Arguments, report: &mut Report) -> Option<()> {
         cluster::controller(&kube, &snapshot, namespace).await,
     );
 
+    if let Some(outcome) = token::tunnel_token_works(&snapshot) {
+        report.record("tunnel from a token", outcome);
+    }
     // Without a token that works, the checks at Cloudflare are left out and the rest go on.
-    let api = report.require("API token", open_api(arguments, &kube, &snapshot).await);
+    let api = if token::is_tunnel_token_only(&snapshot) {
+        report.skip("API token", "there is only a tunnel token");
+        None
+    } else {
+        report.require("API token", open_api(arguments, &kube, &snapshot).await)
+    };
     snapshot.zones = api.as_ref().map(|api| Arc::new(api.reach.zones.clone()));
     let installed = View::as_installed(&kube, namespace, snapshot).await;
     let (view, _) = report.require("settings", installed)?;
@@ -210,14 +218,17 @@ fn examine_row(row: &Row, account: Option<&Account>, report: &mut Report) {
         report.fail(&format!("{}: {hop}", row.hostname), fault);
         return;
     }
-    report.pass(row.hostname.as_str());
+    match row.dns.chore() {
+        Some(chore) => report.warn(&format!("{}: {}", row.hostname, HopName::Dns), chore),
+        None => report.pass(row.hostname.as_str()),
+    }
 }
 
 /// Reports each fault of an object that no check has told of.
 fn add_remaining_faults(view: &View, report: &mut Report) {
     let faults = view.translation.faults.iter();
     let remaining: Vec<_> = faults
-        .filter(|(_, fault)| !report.mentions(fault))
+        .filter(|(_, fault)| !report.mentions(fault) && fault.reason() != RECORD_BY_HAND)
         .collect();
     for (object, fault) in remaining {
         report.fail(&object.to_string(), fault);

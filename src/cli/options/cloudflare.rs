@@ -102,7 +102,7 @@ impl Cloudflare {
         Ok(Some(url))
     }
 
-    pub(super) fn account_id(&self) -> Option<String> {
+    pub fn account_id(&self) -> Option<String> {
         self.account_id.clone().filter(|id| !id.is_empty())
     }
 

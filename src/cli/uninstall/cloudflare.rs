@@ -4,6 +4,7 @@
 
 use crate::cli::survey::Survey;
 use crate::cloudflare::dns::Syncer;
+use crate::cloudflare::mark::object_digest;
 use crate::cloudflare::{Change, Client, Error, NoJournal, access, balancer, tunnel};
 use crate::model::{Key, Kind, hostname::Host};
 use crate::translate::Metadata;
@@ -56,10 +57,10 @@ impl Removal<'_> {
 
     async fn remove_records(&mut self) -> Result<(), Error> {
         let view = &self.survey.view;
-        let mut kept = Vec::new();
+        let mut kept = BTreeSet::new();
         for (key, record) in view.snapshot.dns_records.iter() {
             if self.belongs_to_retained_tunnel(&record.metadata) {
-                kept.push(key.clone());
+                kept.insert(object_digest(key));
             }
         }
 
@@ -67,7 +68,8 @@ impl Removal<'_> {
         let visible = self.survey.reach.zones.iter().map(|zone| &zone.id);
         let zones: BTreeSet<&String> = visible.chain(&tracked).collect();
         for zone in zones {
-            match Syncer::purge(&view.owner, self.client, zone, &kept).await {
+            let goes = |object: &str, _: &str| !kept.contains(object);
+            match Syncer::purge(&view.owner, self.client, zone, goes).await {
                 Ok(changes) => self.changes.extend(changes),
                 Err(error) if error.is_not_found() => {}
                 // A token may see a zone whose records it cannot read. That matters only if the

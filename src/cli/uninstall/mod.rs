@@ -7,13 +7,14 @@ mod cloudflare;
 mod cluster;
 
 use super::options::{self, Mode};
+use super::output::user_confirms;
 use super::survey::{self, Survey};
 use crate::api::names::UNINSTALLED;
 use crate::cloudflare::Client;
 use crate::cluster::write::Handle;
 use crate::model::Kind;
 use anyhow::bail;
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, Write};
 use std::time::Duration;
 
 /// Connectors that are on their way out can keep a tunnel from being deleted for a moment.
@@ -36,7 +37,7 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
 
     let survey = take_survey().await?;
     print_what_would_go(&survey).await?;
-    if !arguments.yes && !user_confirms()? {
+    if !arguments.yes && !user_confirms("Remove them?")? {
         bail!("nothing was removed; add --yes to go ahead");
     }
 
@@ -80,16 +81,6 @@ async fn print_what_would_go(survey: &Survey) -> anyhow::Result<()> {
         changes.len()
     )?;
     Ok(())
-}
-
-fn user_confirms() -> io::Result<bool> {
-    if !io::stdin().is_terminal() {
-        return Ok(false);
-    }
-    eprint!("Remove them? Type yes: ");
-    let mut answer = String::new();
-    io::stdin().read_line(&mut answer)?;
-    Ok(answer.trim() == "yes")
 }
 
 async fn remove_with_retries(survey: &Survey, client: &Client) -> anyhow::Result<()> {

@@ -9,13 +9,14 @@ mod readings;
 mod team;
 
 pub use readings::Readings;
+pub use team::at_domain as team_at;
 
 use super::compare::{has, text};
 use super::endpoints::{AccessCalls, AccessKind};
 use super::error::{first_refusal, set_aside};
 use super::mark::{Owner, object_digest};
 use super::{Action, Change, Client, Error, Journal};
-use crate::api::access_policy::{AccessMemory, AccessSpec};
+use crate::api::access_policy::{AccessMemory, AccessSpec, Application};
 use crate::model::Key;
 use crate::model::dns::{Zone, zone_of};
 use crate::model::fault::CloudflareFault;
@@ -50,6 +51,10 @@ impl<J: Journal<AccessMemory>> Run<'_, J> {
         let Some(first_host) = hosts.keys().next() else {
             return self.remove().await;
         };
+        if let Some(application) = &spec.application {
+            self.remove().await?;
+            return self.rely_on(application, hosts).await;
+        }
         let Some(account) = self.account(hosts, zones) else {
             return Err(no_zone(first_host));
         };
@@ -118,6 +123,17 @@ impl<J: Journal<AccessMemory>> Run<'_, J> {
             designs.any(|design| design.policy_ids.contains(&policy["id"]))
         };
         self.prune(calls, AccessKind::Policy, is_wanted).await
+    }
+
+    /// Notes what verifies the tokens of an application that someone else has made.
+    async fn rely_on(&mut self, application: &Application, hosts: &Hosts) -> Result<(), Error> {
+        let with_audience = |host: &Host| (host.to_string(), application.audience.clone());
+        self.memory.applications = hosts.keys().map(with_audience).collect();
+        let domain = &application.team_domain;
+        let team = self.readings.team_at(self.client, domain).await?;
+        self.memory.team_domain = Some(team.domain);
+        self.memory.keys = Some(team.keys);
+        Ok(())
     }
 
     /// Deletes all that was made for this policy.

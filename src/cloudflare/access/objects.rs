@@ -44,7 +44,7 @@ impl Purpose {
 /// Service tokens and addresses have one of their own, because Cloudflare lets them in with no login
 /// only under the decision `non_identity`. It tries that one first, so the `deny` is for people alone.
 pub fn policies(name: &str, spec: &AccessSpec) -> Vec<Value> {
-    let allow = &spec.allow;
+    let allow = spec.allow.clone().unwrap_or_default();
     let mut machines = rules("service_token", "token_id", lower(&allow.service_tokens));
     machines.extend(rules("ip", "ip", ranges(&allow.addresses)));
     let mut people = rules("email", "email", lower(&allow.emails));
@@ -204,7 +204,8 @@ mod tests {
     #[test]
     fn service_tokens_come_first_in_a_policy_of_their_own() {
         let mut spec = AccessSpec::default();
-        spec.allow.emails = vec!["Me@example.com".into(), "me@example.com".into()];
+        spec.allow.get_or_insert_default().emails =
+            vec!["Me@example.com".into(), "me@example.com".into()];
         let people = json!({
             "name": "n",
             "decision": "allow",
@@ -212,7 +213,7 @@ mod tests {
         });
         assert_eq!(json!(policies("n", &spec)), json!([people]));
 
-        spec.allow.service_tokens = vec!["t".into()];
+        spec.allow.get_or_insert_default().service_tokens = vec!["t".into()];
         let machines = json!({
             "name": "n",
             "decision": "non_identity",

@@ -32,7 +32,7 @@ const SINGLE_LOOKUPS: usize = 8;
 pub struct Readings {
     /// By account and kind.
     lists: BTreeMap<(String, AccessKind), Reading<Vec<Value>>>,
-    /// By account.
+    /// By account, or by domain where a policy names its team.
     teams: BTreeMap<String, Result<Team, Error>>,
     /// By the zone's id.
     zones: BTreeMap<String, ZoneReading>,
@@ -200,6 +200,15 @@ impl Readings {
         }
         let team = team::read(client, calls).await;
         self.teams.insert(calls.account.into(), team.clone());
+        team
+    }
+
+    pub(super) async fn team_at(&mut self, client: &Client, domain: &str) -> Result<Team, Error> {
+        if let Some(team) = self.teams.get(domain) {
+            return team.clone();
+        }
+        let team = team::at_domain(client, domain).await;
+        self.teams.insert(domain.into(), team.clone());
         team
     }
 }

@@ -14,7 +14,11 @@ pub struct Team {
 
 pub async fn read(client: &Client, calls: AccessCalls<'_>) -> Result<Team, Error> {
     let organization: Value = client.call(calls.organization()).await?;
-    let domain = text(&organization["auth_domain"]);
+    at_domain(client, text(&organization["auth_domain"])).await
+}
+
+/// The keys are public, so this needs no token.
+pub async fn at_domain(client: &Client, domain: &str) -> Result<Team, Error> {
     let url = format!("https://{domain}/cdn-cgi/access/certs");
     let published = client.fetch_public(&url).await?;
 

@@ -52,6 +52,8 @@ pub struct Report {
     pub held: Option<Fault>,
     /// What a dry run would have done.
     pub planned: Vec<Change>,
+    /// What Cloudflare was asked to do, and did not refuse.
+    pub made: Vec<Change>,
     /// Records with our mark and no object.
     pub orphans: Vec<Record>,
     /// Why some zone could not be read or written. The caller tries again with backoff.

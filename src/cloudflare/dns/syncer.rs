@@ -11,7 +11,7 @@ use super::refusals::Refusals;
 use super::step::Step;
 use super::wants::Wants;
 use super::{Inputs, Record, Report, zone};
-use crate::cloudflare::mark::{Owner, object_digest};
+use crate::cloudflare::mark::Owner;
 use crate::cloudflare::{Change, Client, Error, Journal};
 use crate::model::dns::{Intent, Want};
 use crate::model::fault::CloudflareFault;
@@ -86,6 +86,19 @@ impl Syncer {
     pub fn forget(&mut self) {
         self.listings.clear();
         self.refusals.clear();
+    }
+
+    /// The outcomes for an install that has only a tunnel token. `why` says that it has no other.
+    pub fn by_hand(&self, wants: &[Want], why: &Fault) -> Report {
+        let mut report = self.offline(wants, why);
+        for want in wants {
+            if let Some(fault) = want.by_hand() {
+                report
+                    .outcomes
+                    .insert(want.key.clone(), Outcome::Unknown(fault));
+            }
+        }
+        report
     }
 
     /// The outcomes while the API cannot be used at all.
@@ -292,6 +305,8 @@ impl Syncer {
         }
         let progress = batch::apply(client, &self.owner, zone, records, &steps, refusals).await?;
         let plan = plan::plan(&self.owner, zone, records, wants);
+        let taken = steps.iter().filter(|step| !refusals.contains(step));
+        report.made.extend(taken.flat_map(Step::changes));
 
         // A refusal may mean that the zone has changed under us, and one step can clear the way for
         // another.
@@ -372,18 +387,21 @@ impl Syncer {
         self.refusals.get(zone)?.get(step)
     }
 
-    /// Deletes every record with our mark but those of the objects in `keep`, for `edgepod uninstall`.
+    /// Deletes the records with our mark that `goes` picks, by the digest of the object and the name.
     pub async fn purge(
         owner: &Owner,
         client: &Client,
         zone: &str,
-        keep: &[Key],
+        goes: impl Fn(&str, &str) -> bool,
     ) -> Result<Vec<Change>, Error> {
         let mut records = zone::read(client, owner, zone).await?;
-        let keep: BTreeSet<_> = keep.iter().map(object_digest).collect();
         let steps: Vec<Step> = records
             .iter()
-            .filter(|record| record.object().is_some_and(|object| !keep.contains(object)))
+            .filter(|record| {
+                record
+                    .object()
+                    .is_some_and(|object| goes(object, &record.name))
+            })
             .map(|record| Step::deletion(Key::new("", &record.name), record.clone()))
             .collect();
 

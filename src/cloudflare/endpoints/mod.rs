@@ -10,7 +10,7 @@ mod zone;
 
 pub use access::{AccessCalls, AccessKind};
 pub use balancer::{BalancerCalls, Collection};
-pub use tunnel::{TunnelCalls, create_tunnel, find_tunnels, list_accounts};
+pub use tunnel::{TunnelCalls, create_tunnel, find_tunnels, list_accounts, list_tunnels};
 pub use zone::{change_records, list_certificates, list_records, list_zones, records_named};
 
 use cloudflare::framework::endpoint::{RequestBody, spec::EndpointSpec};

@@ -17,6 +17,10 @@ pub fn list_accounts() -> Call<ListAccounts> {
     }
 }
 
+pub fn list_tunnels(account: &str) -> Call {
+    on_tunnels(account, "list tunnels", Method::GET).query(&[("is_deleted", "false")])
+}
+
 pub fn find_tunnels(account: &str, name: &str) -> Call {
     on_tunnels(account, "list tunnels", Method::GET)
         .query(&[("name", name), ("is_deleted", "false")])

@@ -6,10 +6,10 @@ use crate::api::tunnel::TunnelMemory;
 use crate::cloudflare::endpoints::{self, TunnelCalls};
 use crate::cloudflare::{Action, Change, Error, Journal, error::found};
 use crate::model::Fault;
-use crate::model::fault::CloudflareFault;
+use crate::model::fault::{CloudflareFault, TokenFault};
 use serde_json::json;
 
-const PAGE_SIZE: usize = 100;
+pub(super) const PAGE_SIZE: usize = 100;
 
 /// Who made a tunnel, as far as its secret tells.
 enum Maker {
@@ -52,6 +52,10 @@ impl<J: Journal<TunnelMemory>> Run<'_, J> {
 
     /// Gets a tunnel for an object that has none.
     pub(super) async fn find_or_create(&mut self, account: &str) -> Result<Tunnel, Error> {
+        if self.memory.is_given() {
+            let id = self.memory.id.clone().unwrap_or_default();
+            return Err(Fault::from(TokenFault::TunnelDeleted { id }).into());
+        }
         // Whatever was remembered is gone from Cloudflare.
         self.forget().await?;
         if let Some(id) = &self.wanted.adopt {

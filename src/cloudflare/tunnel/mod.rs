@@ -5,7 +5,7 @@ mod routes;
 mod rules;
 mod secret;
 
-use super::endpoints::TunnelCalls;
+use super::endpoints::{self, TunnelCalls};
 use super::error::set_aside;
 use super::{Action, Change, Client, Error, Journal, mark::Owner};
 use crate::api::tunnel::{NetworkRoute, TunnelMemory, TunnelSeen};
@@ -131,6 +131,19 @@ impl Connector {
 /// Reads a tunnel's token. No CloudflareTunnel need describe the tunnel.
 pub async fn token(client: &Client, account: &str, id: &str) -> Result<Secret, Error> {
     client.call(TunnelCalls { account, id }.token()).await
+}
+
+/// The names of all of an account's tunnels.
+pub async fn names(client: &Client, account: &str) -> Result<Vec<String>, Error> {
+    let call = endpoints::list_tunnels(account);
+    let listed: Vec<Tunnel> = client.list(call, locate::PAGE_SIZE).await?;
+    Ok(listed.into_iter().map(|tunnel| tunnel.name).collect())
+}
+
+/// Has Cloudflare close the connections of all of a tunnel's connectors.
+pub async fn drop_all_connectors(client: &Client, account: &str, id: &str) -> Result<(), Error> {
+    let calls = TunnelCalls { account, id };
+    client.delete(calls.drop_connections()).await
 }
 
 /// Has Cloudflare close one connector's connections.

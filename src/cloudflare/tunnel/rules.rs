@@ -33,7 +33,11 @@ impl<J: Journal<TunnelMemory>> Run<'_, J> {
     ) -> Result<(), Error> {
         let current = self.read_rules(calls).await?;
         if current != *rules || !tunnel.is_remote() {
-            let loses_nothing = self.wrote(&current) || current == *rules || current.is_blank();
+            let was_entered_for_us = self.memory.is_given() && rules.can_replace(&current);
+            let loses_nothing = self.wrote(&current)
+                || current == *rules
+                || current.is_blank()
+                || was_entered_for_us;
             if self.is_adopted() && !loses_nothing && !self.wanted.take_over_rules {
                 return Err(CloudflareFault::ForeignRules.into());
             }

@@ -1,5 +1,7 @@
 //! The watch of one collection, and what it does when the API server will not give it.
 
+use super::definition::{self, Definition};
+use super::survivors::{self, Survivors};
 use super::{Cache, List, RawObject, cause};
 use crate::api::collection::{Collection, Need, Scope};
 use crate::api::names::{EDGE_PODS_SELECTOR, INSTALL, MANAGED_SELECTOR};
@@ -9,9 +11,8 @@ use crate::model::Kind;
 use crate::telemetry::logs::OnChange;
 use crate::translate::Metadata;
 use futures::StreamExt;
+use kube::Api;
 use kube::runtime::watcher::{self, Event};
-use kube::{Api, Client};
-use serde::Deserialize;
 use std::time::Duration;
 use tokio::time::sleep;
 
@@ -26,6 +27,7 @@ pub struct Follower<'a> {
     list: Option<Box<List>>,
     /// How often the kind has not been found since it was last listed.
     misses: u32,
+    survivors: Survivors,
     backoff: Backoff,
     log: OnChange,
 }
@@ -37,6 +39,7 @@ impl<'a> Follower<'a> {
             collection,
             list: None,
             misses: 0,
+            survivors: Survivors::default(),
             backoff: Backoff::new(Duration::from_millis(200), Duration::from_secs(3)),
             log: OnChange::default(),
         }
@@ -44,6 +47,13 @@ impl<'a> Follower<'a> {
 
     /// Never returns.
     pub async fn run(mut self, own_namespace: &str) {
+        loop {
+            self.list_and_watch(own_namespace).await;
+        }
+    }
+
+    /// Returns when the kind has ceased to be served. If it comes back, it must be listed anew.
+    async fn list_and_watch(&mut self, own_namespace: &str) {
         let api = self.api(own_namespace);
         let mut events = watcher::watcher(api, selection(self.collection.scope)).boxed();
         while let Some(event) = events.next().await {
@@ -57,13 +67,51 @@ impl<'a> Follower<'a> {
                     self.finish_list();
                     self.cache.may_watch.cancelled().await;
                 }
-                Ok(Event::Apply(object)) => self.cache.insert(self.collection, &object),
-                Ok(Event::Delete(object)) => {
-                    self.cache.remove(self.collection, &object.identity.key());
+                Ok(Event::Apply(object)) => self.apply(&object).await,
+                Ok(Event::Delete(object)) => self.delete(&object).await,
+                Err(error) => {
+                    self.recover(&error).await;
+                    if status_code(&error) == Some(404) {
+                        return;
+                    }
                 }
-                Err(error) => self.recover(&error).await,
             }
         }
+    }
+
+    async fn apply(&mut self, object: &RawObject) {
+        if object.identity.is_terminating() && self.goes_with_its_crd(object).await {
+            survivors::release(&self.cache.client, self.collection, object).await;
+            return;
+        }
+        self.survivors.forget(&object.identity.key());
+        self.cache.insert(self.collection, object);
+    }
+
+    async fn delete(&mut self, object: &RawObject) {
+        let key = object.identity.key();
+        if self.goes_with_its_crd(object).await && self.survivors.keep(self.collection, &key) {
+            return;
+        }
+        self.cache.remove(self.collection, &key);
+    }
+
+    /// Whether the object is of one of our kinds, and no one has deleted it but its CRD.
+    async fn goes_with_its_crd(&mut self, object: &RawObject) -> bool {
+        let key = object.identity.key();
+        if !self.collection.is_ours() || self.cache.is_terminating(self.collection, &key) {
+            return false;
+        }
+        if !definition::is_leaving(&self.cache.client, self.collection).await {
+            return false;
+        }
+        self.log.warn(format!(
+            "CRD {} is being deleted; traffic and Cloudflare stay as they are. Apply the CRDs \
+             again, and then your own objects of that kind",
+            definition::name(self.collection)
+        ));
+        self.cache.note_lost_crd(self.collection);
+        true
     }
 
     fn api(&self, own_namespace: &str) -> Api<RawObject> {
@@ -79,7 +127,9 @@ impl<'a> Follower<'a> {
     }
 
     fn finish_list(&mut self) {
-        let list = self.list.take().unwrap_or_default();
+        let mut list = self.list.take().unwrap_or_default();
+        self.survivors.after_list(self.collection, &list.objects);
+        list.kept.extend(self.survivors.keys());
         self.cache.replace(self.collection, *list);
         self.note_installed(true);
         self.misses = 0;
@@ -96,12 +146,19 @@ impl<'a> Follower<'a> {
 
     /// Goes on as if the cluster had no such objects.
     fn do_without(&self) {
-        self.cache.replace(self.collection, List::default());
+        let list = List {
+            kept: self.survivors.keys().collect(),
+            ..List::default()
+        };
+        self.cache.replace(self.collection, list);
         self.note_installed(false);
     }
 
     /// Returns when the watch may try again.
     async fn recover(&mut self, error: &watcher::Error) {
+        if is_outage(error) {
+            self.cache.outage.cancel();
+        }
         match (status_code(error), self.collection.need) {
             (Some(404), Need::IfInstalled | Need::IfAvailable) => {
                 self.misses += 1;
@@ -135,9 +192,8 @@ impl<'a> Follower<'a> {
         if is_known_missing {
             return;
         }
-        let resource = &self.collection.resource;
-        let name = format!("{}.{}", resource.plural, resource.group);
-        let version = &resource.version;
+        let name = definition::name(self.collection);
+        let version = &self.collection.resource.version;
         match Definition::get(&self.cache.client, &name).await {
             Ok(crd) if has_objects || crd.serves(version) => {}
             Ok(_) => {
@@ -185,6 +241,13 @@ fn selection(scope: Scope) -> watcher::Config {
     }
 }
 
+/// Whether the API server was not there to take up a watch again. A watch that is merely cut, as a
+/// load balancer cuts idle ones, starts again at the first try.
+fn is_outage(error: &watcher::Error) -> bool {
+    let is_unanswered = status_code(error).is_none_or(|code| code == 502);
+    matches!(error, watcher::Error::WatchStartFailed(_)) && is_unanswered
+}
+
 fn status_code(error: &watcher::Error) -> Option<u16> {
     if let watcher::Error::WatchError(status) = error {
         return Some(status.code);
@@ -192,39 +255,5 @@ fn status_code(error: &watcher::Error) -> Option<u16> {
     match cause(error)? {
         kube::Error::Api(status) => Some(status.code),
         _ => None,
-    }
-}
-
-/// The little that is read of a CRD, whose schemas are large.
-#[derive(Deserialize)]
-struct Definition {
-    spec: DefinitionSpec,
-}
-
-#[derive(Deserialize)]
-struct DefinitionSpec {
-    versions: Vec<Version>,
-}
-
-#[derive(Deserialize)]
-struct Version {
-    name: String,
-    served: bool,
-}
-
-impl Definition {
-    async fn get(client: &Client, name: &str) -> kube::Result<Self> {
-        let path = format!("/apis/apiextensions.k8s.io/v1/customresourcedefinitions/{name}");
-        let request = http::Request::get(path).body(Vec::new());
-        client
-            .request(request.map_err(kube::Error::HttpError)?)
-            .await
-    }
-
-    fn serves(&self, wanted: &str) -> bool {
-        let versions = &self.spec.versions;
-        versions
-            .iter()
-            .any(|version| version.served && version.name == wanted)
     }
 }

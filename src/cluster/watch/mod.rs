@@ -3,22 +3,31 @@
 //! Each of the snapshot's collections has one watch, in `follower.rs`. All of them write to the
 //! `Cache`, which wakes its one reader when something that matters has changed.
 
+mod definition;
 mod follower;
 mod raw;
+mod survivors;
 
-use crate::api::collection::Collection;
-use crate::api::names::SERVICE_NAME_LABEL;
-use crate::model::Key;
+use crate::api::collection::{Collection, Need};
+use crate::api::names::{LEDGER_PREFIX, SERVICE_NAME_LABEL};
+use crate::model::{Key, Kind};
 use crate::translate::{Metadata, Snapshot};
 use follower::Follower;
+use futures::FutureExt;
 use futures::stream::{FuturesUnordered, StreamExt};
 use kube::Client;
+use kube::api::ObjectMeta;
 use kube::runtime::watcher;
 use raw::RawObject;
 use std::cell::RefCell;
 use std::collections::{BTreeSet, HashSet};
+use std::time::Duration;
 use tokio::sync::Notify;
+use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
+
+/// How long a change that moves no traffic waits for one that does, to share its translation.
+const ECHO_PATIENCE: Duration = Duration::from_millis(300);
 
 pub struct Cache {
     client: Client,
@@ -28,7 +37,11 @@ pub struct Cache {
     /// The Services whose endpoints matter. Until they are named, all do.
     followed: RefCell<Option<HashSet<Key>>>,
     changed: Notify,
+    /// Told of the changes that only echo what a translation has had written.
+    echoed: Notify,
     may_watch: CancellationToken,
+    /// Cancelled once a watch has found the API server away.
+    outage: CancellationToken,
 }
 
 impl Cache {
@@ -47,7 +60,9 @@ impl Cache {
             unlisted: RefCell::new(Snapshot::collections().iter().collect()),
             followed: RefCell::default(),
             changed: Notify::new(),
+            echoed: Notify::new(),
             may_watch,
+            outage: CancellationToken::new(),
         }
     }
 
@@ -64,11 +79,26 @@ impl Cache {
     /// looks like deletions.
     pub async fn next(&self) -> Snapshot {
         loop {
-            self.changed.notified().await;
+            let echo = async {
+                self.echoed.notified().await;
+                sleep(ECHO_PATIENCE).await;
+            };
+            tokio::select! {
+                () = self.changed.notified() => {}
+                () = echo => {}
+            }
+            // The snapshot has every echo so far.
+            self.echoed.notified().now_or_never();
             if self.unlisted.borrow().is_empty() {
                 return self.snapshot.borrow().clone();
             }
         }
+    }
+
+    /// Returns once the API server has been away. It may come back with an older etcd, in which a
+    /// watch that goes on from where it was hears nothing, so this cache must then be dropped.
+    pub async fn outdated(&self) {
+        self.outage.cancelled().await;
     }
 
     /// Names the Services whose endpoints matter. Call it for each snapshot before anything is
@@ -98,26 +128,63 @@ impl Cache {
     }
 
     fn replace(&self, collection: &Collection, list: List) {
-        self.snapshot
-            .borrow_mut()
-            .replace(collection, list.objects, &list.unreadable);
+        let mut snapshot = self.snapshot.borrow_mut();
+        snapshot.replace(collection, list.objects, &list.kept);
+        snapshot.lost_crds.remove(&collection.resource.kind);
         self.unlisted
             .borrow_mut()
             .retain(|other| other.field != collection.field);
         self.touch();
     }
 
+    fn is_terminating(&self, collection: &Collection, key: &Key) -> bool {
+        let snapshot = self.snapshot.borrow();
+        let metadata = snapshot.metadata_in(collection, key);
+        metadata.is_some_and(Metadata::is_terminating)
+    }
+
+    fn note_lost_crd(&self, collection: &Collection) {
+        if collection.need == Need::Required {
+            let kind = collection.resource.kind.clone();
+            self.snapshot.borrow_mut().lost_crds.insert(kind);
+            self.touch();
+        }
+    }
+
     fn insert(&self, collection: &Collection, object: &RawObject) {
         let key = object.identity.key();
         let mattered = self.matters(collection, &key);
+        let before = self.unversioned_metadata(collection, &key);
         // The snapshot notes an object that cannot be read, and the translation reports it.
-        self.snapshot
-            .borrow_mut()
-            .insert_text(collection, &object.identity, object.json())
-            .ok();
-        if mattered || self.matters(collection, &key) {
+        let outcome =
+            self.snapshot
+                .borrow_mut()
+                .insert_text(collection, &object.identity, object.json());
+        if outcome.is_ok() && self.is_echo(collection, &key, before) {
+            self.echoed.notify_one();
+        } else if mattered || self.matters(collection, &key) {
             self.touch();
         }
+    }
+
+    /// Each new route is followed by a line in the ledger and by its own status. Translated at once,
+    /// those two would be in the way of the next route.
+    fn is_echo(&self, collection: &Collection, key: &Key, before: Option<ObjectMeta>) -> bool {
+        match collection.kind {
+            Some(Kind::Secret) => key.name.starts_with(LEDGER_PREFIX),
+            // A new spec is a new generation, so with the same metadata only the status has changed.
+            Some(Kind::Ingress | Kind::HTTPRoute | Kind::GRPCRoute) => {
+                before.is_some() && before == self.unversioned_metadata(collection, key)
+            }
+            _ => false,
+        }
+    }
+
+    fn unversioned_metadata(&self, collection: &Collection, key: &Key) -> Option<ObjectMeta> {
+        Some(ObjectMeta {
+            resource_version: None,
+            ..self.snapshot.borrow().metadata_in(collection, key)?.clone()
+        })
     }
 
     fn remove(&self, collection: &Collection, key: &Key) {
@@ -148,8 +215,8 @@ impl Cache {
 #[derive(Default)]
 struct List {
     objects: Snapshot,
-    /// The objects that keep their last readable version.
-    unreadable: Vec<Key>,
+    /// The objects that stay as they were, such as those whose newest version cannot be read.
+    kept: Vec<Key>,
 }
 
 impl List {
@@ -158,7 +225,7 @@ impl List {
             .objects
             .insert_text(collection, &object.identity, object.json());
         if outcome.is_err() {
-            self.unreadable.push(object.identity.key());
+            self.kept.push(object.identity.key());
         }
     }
 }
@@ -176,7 +243,6 @@ pub fn cause(error: &watcher::Error) -> Option<&kube::Error> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use futures::FutureExt;
     use kube::client::Body;
     use serde_json::json;
 
@@ -205,6 +271,32 @@ mod tests {
         assert_eq!(cache.unsynced(), [last.resource.kind.as_str()]);
         cache.replace(last, List::default());
         assert!(is_woken(&cache));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_new_status_waits_for_a_change_that_moves_traffic() {
+        let cache = cache();
+        cache.unlisted.take();
+        let steps = [
+            (json!({"generation": 1}), Duration::ZERO),
+            (json!({"generation": 1}), ECHO_PATIENCE),
+            (json!({"generation": 2}), Duration::ZERO),
+            (
+                json!({"generation": 2, "annotations": {"a": "b"}}),
+                Duration::ZERO,
+            ),
+        ];
+        for (version, (mut metadata, wait)) in steps.into_iter().enumerate() {
+            metadata["name"] = json!("one");
+            metadata["resourceVersion"] = json!(version.to_string());
+            let manifest = json!({"kind": "Ingress", "metadata": metadata});
+            let object = serde_json::from_str(&manifest.to_string()).unwrap();
+            cache.insert(Snapshot::collection_of(&manifest).unwrap(), &object);
+
+            let started = tokio::time::Instant::now();
+            cache.next().await;
+            assert_eq!(started.elapsed(), wait, "{manifest}");
+        }
     }
 
     #[tokio::test]

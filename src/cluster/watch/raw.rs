@@ -5,6 +5,7 @@
 //! kube's own guard against that buffers the object as a tree first, and so fails on one that is
 //! nested too deeply.
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::Resource;
 use kube::api::{ApiResource, ObjectMeta};
 use kube::core::DynamicResourceScope;
@@ -15,7 +16,7 @@ use std::fmt;
 
 #[derive(Clone)]
 pub struct RawObject {
-    /// Only the name, the namespace, the UID and the resource version.
+    /// Only the fields of [`Identity`].
     pub identity: ObjectMeta,
     json: Box<RawValue>,
 }
@@ -32,6 +33,8 @@ struct Identity {
     namespace: Option<String>,
     uid: Option<String>,
     resource_version: Option<String>,
+    deletion_timestamp: Option<Time>,
+    finalizers: Option<Vec<String>>,
 }
 
 impl RawObject {
@@ -49,6 +52,8 @@ impl<'de> Deserialize<'de> for RawObject {
             namespace: metadata.namespace,
             uid: metadata.uid,
             resource_version: metadata.resource_version,
+            deletion_timestamp: metadata.deletion_timestamp,
+            finalizers: metadata.finalizers,
             ..ObjectMeta::default()
         };
         Ok(Self { identity, json })

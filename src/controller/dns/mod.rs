@@ -169,6 +169,9 @@ impl Dns<'_> {
             Ok(reach) => reach,
             Err(fault) => {
                 syncer.forget();
+                if moment.has_only_tunnel_token() {
+                    return syncer.by_hand(wants, fault);
+                }
                 return syncer.offline(wants, fault);
             }
         };
@@ -189,7 +192,7 @@ fn is_safe_to_make(successor: &Write, snapshot: &Snapshot) -> bool {
     let Some(tunnel) = snapshot.tunnels.get(&successor.cause.key) else {
         return false;
     };
-    !(tunnel.metadata.is_terminating() && tunnel.retains())
+    !(tunnel.metadata.is_terminating() && (tunnel.retains() || tunnel.is_given()))
 }
 
 fn count_without_zone(report: &Report) -> usize {

@@ -3,7 +3,7 @@
 use crate::api::condition::{self, Condition, READY, succeed};
 use crate::api::dns_record::{DnsRecord, DnsRecordStatus};
 use crate::api::edge_pod::{
-    CONTROL_READY, DELETIONS_HELD, EdgePod, EdgePodStatus, LAN_READY, Rejection,
+    CONTROL_READY, DELETIONS_HELD, EdgePod, EdgePodStatus, LAN_READY, Rejection, TUNNEL_TOKEN_ONLY,
 };
 use crate::cloudflare::Error;
 use crate::cloudflare::dns::{Outcome, Record, Report};
@@ -75,11 +75,8 @@ pub fn for_install(
 }
 
 fn install_conditions(context: &Context, moment: &Moment, report: &Report) -> Vec<Condition> {
-    let token_fault = moment.grant.reach.as_ref().err();
-    let failure = report.failure.as_ref().map(Error::fault);
-    let unready = token_fault.or(report.held.as_ref()).or(failure.as_ref());
     let mut conditions = vec![
-        Condition::unless(READY, unready),
+        ready(moment, report),
         Condition::when(DELETIONS_HELD, report.held.as_ref()),
     ];
     if context.settings.translation.lan.is_some() {
@@ -90,6 +87,20 @@ fn install_conditions(context: &Context, moment: &Moment, report: &Report) -> Ve
         conditions.push(Condition::unless(CONTROL_READY, Some(fault)));
     }
     conditions
+}
+
+fn ready(moment: &Moment, report: &Report) -> Condition {
+    if let Some(Err(fault)) = &moment.grant.tunnel {
+        return Condition::unless(READY, Some(fault));
+    }
+    if moment.has_only_tunnel_token() {
+        let message = "there is no API token, so DNS and Access are kept by hand";
+        return Condition::new(READY, true, TUNNEL_TOKEN_ONLY, message);
+    }
+    let token_fault = moment.grant.reach.as_ref().err();
+    let failure = report.failure.as_ref().map(Error::fault);
+    let unready = token_fault.or(report.held.as_ref()).or(failure.as_ref());
+    Condition::unless(READY, unready)
 }
 
 /// Why the LAN's ports are not open.

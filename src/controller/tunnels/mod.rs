@@ -1,9 +1,10 @@
 //! Reconciles each CloudflareTunnel with Cloudflare.
 //!
-//! `step.rs` decides what a tunnel needs, and `calls.rs` does it. What they learn is kept in the
-//! `State` of `state.rs`, from which `status.rs` makes the object's status.
+//! `step.rs` decides what a tunnel needs, and `calls.rs` does it, or `given.rs` where there is only
+//! a tunnel token. What they learn is kept in the `State` of `state.rs`, from which `status.rs` makes the object's status.
 
 mod calls;
+mod given;
 mod state;
 mod status;
 mod step;
@@ -92,6 +93,11 @@ impl Reconciler<Moment> for Tunnels<'_> {
                     }
                 }
             }
+            Step::Record(facts) => {
+                facts
+                    .record(&self.context, self.known_ids, moment, state)
+                    .await
+            }
             Step::Remove(wanted) => {
                 if let Err(error) = calls.remove(state, wanted).await {
                     state.note(&error);
@@ -119,7 +125,8 @@ impl Reconciler<Moment> for Tunnels<'_> {
         let write = if state.is_released {
             release(Kind::CloudflareTunnel, &plan.object.metadata)
         } else {
-            status::write(plan, state)
+            let token_fault = given::fault(&self.context, moment, key, &state.memory);
+            status::write(plan, state, token_fault)
         };
         Vec::from_iter(write)
     }

@@ -8,19 +8,24 @@ use crate::model::fault::ControllerFault;
 use crate::model::{Fault, Kind};
 use crate::translate::plan::tunnel::{DnsTally, TunnelPlan};
 use crate::translate::{Metadata, write::Write};
+use itertools::Itertools;
+use std::collections::BTreeMap;
 
 /// The most faults that the message of one condition names.
 const MAX_FAULTS: usize = 5;
+const MAX_RULES_TO_ENTER: usize = 200;
 
-pub fn write(plan: &TunnelPlan, state: &State) -> Option<Write> {
+pub fn write(plan: &TunnelPlan, state: &State, token_fault: Option<Fault>) -> Option<Write> {
     let metadata = &plan.object.metadata;
     let old = plan.object.status.clone().unwrap_or_default();
-    let conditions = conditions(plan, state, &old);
+    let degraded = degraded(plan, state, token_fault);
+    let conditions = conditions(plan, state, &old, degraded);
     let new = TunnelStatus {
         observed_generation: metadata.generation,
         memory: state.memory.clone(),
         seen: state.seen.clone(),
         origin_ports: old.origin_ports.clone(),
+        rules_to_enter: rules_to_enter(plan),
         dns_records: Some(plan.dns.records),
         dns_records_ready: Some(plan.dns.ready),
         conditions: succeed(&old.conditions, conditions, metadata.generation),
@@ -28,8 +33,12 @@ pub fn write(plan: &TunnelPlan, state: &State) -> Option<Write> {
     status_changes(Kind::CloudflareTunnel, metadata, &old, &new)
 }
 
-fn conditions(plan: &TunnelPlan, state: &State, old: &TunnelStatus) -> Vec<Condition> {
-    let degraded = degraded(plan, state);
+fn conditions(
+    plan: &TunnelPlan,
+    state: &State,
+    old: &TunnelStatus,
+    degraded: Option<Fault>,
+) -> Vec<Condition> {
     let unavailable = unavailable(plan, state);
     let mut unready = degraded.as_ref().or(unavailable.as_ref());
     // An outage does not unready a tunnel, unless an edit is waiting behind it.
@@ -47,9 +56,21 @@ fn conditions(plan: &TunnelPlan, state: &State, old: &TunnelStatus) -> Vec<Condi
     ]
 }
 
-fn degraded(plan: &TunnelPlan, state: &State) -> Option<Fault> {
-    let faults = state.faults.iter().chain(&plan.faults);
-    let faults: Vec<Fault> = faults.take(MAX_FAULTS).cloned().collect();
+fn rules_to_enter(plan: &TunnelPlan) -> Option<BTreeMap<String, String>> {
+    if plan.rules_to_enter.is_empty() {
+        return None;
+    }
+    let rules = plan.rules_to_enter.iter().take(MAX_RULES_TO_ENTER);
+    Some(
+        rules
+            .map(|(host, target)| (host.to_string(), target.clone()))
+            .collect(),
+    )
+}
+
+fn degraded(plan: &TunnelPlan, state: &State, token_fault: Option<Fault>) -> Option<Fault> {
+    let faults = token_fault.iter().chain(&state.faults).chain(&plan.faults);
+    let faults: Vec<Fault> = faults.dedup().take(MAX_FAULTS).cloned().collect();
     if faults.is_empty() {
         return None;
     }
@@ -62,7 +83,7 @@ fn unavailable(plan: &TunnelPlan, state: &State) -> Option<Fault> {
         let absent = ControllerFault::TunnelAbsent.into();
         return Some(state.delay.clone().unwrap_or(absent));
     }
-    if plan.role.leads_to_envoy() && state.seen.connections.unwrap_or(0) <= 0 {
+    if plan.role.leads_to_envoy() && state.seen.live() <= 0 {
         return Some(ControllerFault::AwaitingConnector.into());
     }
     None

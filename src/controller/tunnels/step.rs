@@ -1,5 +1,8 @@
 //! Decides what a tunnel needs next. It makes no call.
 
+use super::given::{self, Facts};
+use crate::api::condition;
+use crate::api::edge_pod::DELETIONS_HELD;
 use crate::api::tunnel::{ConfigSource, TunnelMemory};
 use crate::cloudflare::{account::Reach, tunnel::Wanted};
 use crate::controller::context::{Context, Moment};
@@ -23,6 +26,8 @@ pub enum Step {
         /// is read again.
         connectors: i32,
     },
+    /// The tunnel came by its token, and the API has no part in it.
+    Record(Facts),
     Remove(Wanted),
     /// The object is being deleted, and has nothing to remove at Cloudflare.
     Release,
@@ -33,10 +38,15 @@ pub fn next(context: &Context, moment: &Moment, key: &Key, memory: &TunnelMemory
     let plan = &view.translation.tunnels[key];
     let is_terminating = plan.object.metadata.is_terminating();
     if is_terminating {
-        let is_in_use = plan.dependents > 0
-            || view.snapshot.deployments.contains_key(&proxy_name(key))
+        if plan.dependents > 0 {
+            return Step::Wait(why_dependents_stay(context, view));
+        }
+        if context.settings.translation.makes_again(key, &plan.object) {
+            return Step::Release;
+        }
+        let has_connectors = view.snapshot.deployments.contains_key(&proxy_name(key))
             || context.local_connector(key).is_some();
-        if is_in_use {
+        if has_connectors {
             return Step::Wait(ControllerFault::AwaitingDependents.into());
         }
         if plan.role.is_duplicate() || plan.object.retains() || !memory.may_exist() {
@@ -46,6 +56,21 @@ pub fn next(context: &Context, moment: &Moment, key: &Key, memory: &TunnelMemory
         return Step::Wait(ControllerFault::TunnelIsDuplicate.into());
     }
 
+    let connectors = ready_cloudflareds(view, memory)
+        + ready_proxies(view, key).unwrap_or(0)
+        + i32::from(context.local_connector(key) == Some(true));
+    if !is_terminating {
+        if let Some(facts) = given::facts(context, moment, key, memory, connectors) {
+            return Step::Record(facts);
+        }
+        // No tunnel is made in place of the one that a bad token was meant to name.
+        if !memory.may_exist()
+            && let Some(fault) = given::fault(context, moment, key, memory)
+        {
+            return Step::Wait(fault);
+        }
+    }
+
     let wanted = match &moment.grant.reach {
         Ok(reach) => wanted(context.settings, plan, reach),
         Err(fault) => return Step::Wait(fault.clone()),
@@ -53,10 +78,19 @@ pub fn next(context: &Context, moment: &Moment, key: &Key, memory: &TunnelMemory
     if is_terminating {
         return Step::Remove(wanted);
     }
-    let connectors = ready_cloudflareds(view, memory)
-        + ready_proxies(view, key).unwrap_or(0)
-        + i32::from(context.local_connector(key) == Some(true));
     Step::Sync { wanted, connectors }
+}
+
+fn why_dependents_stay(context: &Context, view: &View) -> Fault {
+    let status = view
+        .install(context.settings)
+        .and_then(|install| install.status.as_ref());
+    let held = status.and_then(|status| condition::find(&status.conditions, DELETIONS_HELD));
+    if held.is_some_and(condition::Condition::is_true) {
+        ControllerFault::TunnelDeletionHeld.into()
+    } else {
+        ControllerFault::AwaitingDependents.into()
+    }
 }
 
 /// All that is wanted but the secret, which takes a call to read.

@@ -1,16 +1,15 @@
 //! The Secrets that keep each tunnel's token for when Cloudflare's API is away.
 
-use crate::api::names::{MANAGED_BY, MANAGER, TUNNEL_ID_LABEL};
+use crate::api::names::TUNNEL_ID_LABEL;
 use crate::cloudflare::Error;
 use crate::cluster::{describe, write::Handle};
 use crate::controller::context::{Context, Moment};
 use crate::controller::driver::{Entry, Next, Reconciler, WRITE_RETRY};
 use crate::model::{Key, Secret};
-use crate::translate::naming::{TOKEN_KEY, token_secret_name};
+use crate::translate::naming::token_secret_name;
+use crate::translate::plan::tunnel::token_secret;
 use crate::translate::stored_token;
 use crate::translate::{Metadata, Snapshot};
-use k8s_openapi::ByteString;
-use serde_json::json;
 use std::cell::RefCell;
 use std::collections::HashSet;
 use std::rc::{Rc, Weak};
@@ -26,12 +25,7 @@ pub async fn store(
         return Ok(());
     }
     let key = settings.own(&token_secret_name(tunnel_id));
-    let secret = json!({
-        "apiVersion": "v1",
-        "kind": "Secret",
-        "metadata": {"name": key.name, "labels": {MANAGED_BY: MANAGER, TUNNEL_ID_LABEL: tunnel_id}},
-        "data": {TOKEN_KEY: ByteString(token.expose().into())},
-    });
+    let secret = token_secret(tunnel_id, token);
     let handle = Handle::new(context.kube, "v1", "Secret", &key);
     if let Err(error) = handle.apply(&secret).await {
         let message = format!("cannot store the tunnel's token: {}", describe(&error));

@@ -12,6 +12,7 @@ mod server;
 use super::reach;
 use super::wire::{self, ModelReply, ModelRequest, Report};
 use crate::channel;
+use crate::model::edge_news::EdgeNews;
 use crate::model::{Fault, Key, Model, Verdicts, fingerprint, upstream::ServicePort};
 use authentication::Authenticator;
 use reports::Reports;
@@ -84,6 +85,8 @@ pub struct Hub {
     briefing: watch::Sender<Arc<Briefing>>,
     /// What the proxies' Envoys have refused.
     pub verdicts: watch::Sender<Verdicts>,
+    /// What the edge has told the proxies' connectors.
+    pub edge_news: watch::Sender<BTreeMap<String, EdgeNews>>,
     /// Why the control port is not open, although it is wanted.
     pub fault: watch::Sender<Option<Fault>>,
     authenticator: Arc<Authenticator>,
@@ -126,7 +129,7 @@ impl Hub {
         state
             .reports
             .retain_tunnels(|tunnel| briefing.models.contains_key(tunnel));
-        channel::update(&self.verdicts, state.reports.verdicts());
+        self.pass_on(&state.reports);
         self.briefing.send_replace(Arc::new(briefing));
     }
 
@@ -180,8 +183,13 @@ impl Hub {
 
         let mut state = self.state();
         state.reports.record(tunnel, report, blocked.clone());
-        channel::update(&self.verdicts, state.reports.verdicts());
+        self.pass_on(&state.reports);
         blocked
+    }
+
+    fn pass_on(&self, reports: &Reports) {
+        channel::update(&self.verdicts, reports.verdicts());
+        channel::update(&self.edge_news, reports.edge_news());
     }
 }
 

@@ -2,6 +2,7 @@
 
 use super::Hearsay;
 use crate::handoff::wire::Report;
+use crate::model::edge_news::EdgeNews;
 use crate::model::{Key, Kind, Model, Source, Verdicts, upstream::ServicePort};
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -128,6 +129,23 @@ impl Reports {
             }
         }
         hearsay
+    }
+
+    /// For each tunnel, what the proxy that spoke last has heard from the edge.
+    pub fn edge_news(&self) -> BTreeMap<String, EdgeNews> {
+        let mut news = BTreeMap::new();
+        for (tunnel, proxies) in &self.tunnels {
+            let informed = proxies.by_pod.values().filter_map(|heard| {
+                let news = heard.report.edge_news.as_ref()?;
+                Some((news.rules.is_some(), heard.at, news))
+            });
+            if let Some((.., latest)) =
+                informed.max_by_key(|(knows_rules, at, _)| (*knows_rules, *at))
+            {
+                news.insert(tunnel.to_string(), latest.clone());
+            }
+        }
+        news
     }
 
     /// What the Envoys of all the proxies that still report have refused.

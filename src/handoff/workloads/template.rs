@@ -101,6 +101,10 @@ fn client_keeps_volume(volume: &Value, namespace: Namespace) -> bool {
 
 fn client_keeps_variable(variable: &Value, namespace: Namespace) -> bool {
     let name = variable["name"].as_str().unwrap_or_default();
+    // A proxy gets its own tunnel's token with its model, and must see no other.
+    if name.starts_with("TUNNEL_TOKEN") {
+        return false;
+    }
     if name.starts_with("TUNNEL_") {
         let is_literal = variable["value"].is_string();
         return is_literal || namespace == Namespace::Install;

@@ -65,6 +65,13 @@ pub enum ControllerFault {
     #[error("waiting for its connectors and DNS records to go")]
     AwaitingDependents,
 
+    #[strum(serialize = "DeletionsHeld")]
+    #[error(
+        "it serves on while the deletion of its records is held; to undo, set spec.deletionPolicy \
+         to Retain. To go ahead, see the EdgePod's condition DeletionsHeld"
+    )]
+    TunnelDeletionHeld,
+
     #[strum(serialize = "Pending")]
     #[error("waiting for the pods of {kind} {workload}")]
     AwaitingPods { kind: &'static str, workload: Key },

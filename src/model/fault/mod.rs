@@ -34,6 +34,7 @@ mod policy;
 mod route_policy;
 mod service;
 mod serving;
+mod token;
 mod traefik;
 mod tunnel;
 
@@ -59,6 +60,7 @@ pub use policy::PolicyFault;
 pub use route_policy::RoutePolicyFault;
 pub use service::{NoPrivateRoute, ServiceFault};
 pub use serving::ServingFault;
+pub use token::TokenFault;
 pub use traefik::TraefikFault;
 pub use tunnel::TunnelFault;
 
@@ -69,6 +71,8 @@ use std::hash::{Hash, Hasher};
 
 /// The reason of a false condition that will turn true by itself. It raises no Event.
 pub const PENDING: &str = "Pending";
+/// The reason of a record that edgepod, with only a tunnel token, can neither make nor see.
+pub const RECORD_BY_HAND: &str = "RecordByHand";
 /// The reason of a fault that is only a change which `--dry-run` holds back.
 pub const DRY_RUN: &str = "DryRun";
 
@@ -119,6 +123,8 @@ pub enum Fault {
     Service(#[from] ServiceFault),
     #[error(transparent)]
     Serving(#[from] ServingFault),
+    #[error(transparent)]
+    Token(#[from] TokenFault),
     #[error(transparent)]
     Traefik(#[from] TraefikFault),
     #[error(transparent)]
@@ -208,6 +214,7 @@ impl Fault {
             Self::RoutePolicy(fault) => fault.into(),
             Self::Service(fault) => fault.into(),
             Self::Serving(fault) => fault.into(),
+            Self::Token(fault) => fault.into(),
             Self::Traefik(fault) => fault.into(),
             Self::Tunnel(fault) => fault.into(),
             Self::Hostname(_) => "InvalidHostname",

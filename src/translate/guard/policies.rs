@@ -143,10 +143,15 @@ fn policies_naming<'a>(offers: impl Iterator<Item = &'a Rc<Placed>>) -> BTreeSet
 
 fn guard_of(policy: &CloudflareAccessPolicy, host: &Host) -> Option<Guard> {
     let memory = &policy.status.as_ref()?.memory;
-    Some(Guard {
+    let guard = Guard {
         audience: memory.applications.get(host.as_str())?.clone(),
         team_domain: memory.team_domain.clone()?,
         keys: memory.keys.clone()?,
         paths: policy.spec.guarded_paths(),
-    })
+    };
+    // Once the spec names another application, the tokens of the last one no longer pass.
+    let is_current = policy.spec.application.as_ref().is_none_or(|named| {
+        named.audience == guard.audience && named.team_domain == guard.team_domain
+    });
+    is_current.then_some(guard)
 }

@@ -49,7 +49,8 @@ pub(super) fn plan(table: &HostTable, addresses: &Addresses) -> BTreeMap<Key, Ac
             continue;
         }
         // An application must not be put over a hostname whose record is someone else's.
-        if policy.guard.is_none() && addresses.awaits_record(&policy.tunnel, host) {
+        let is_to_be_made = policy.guard.is_none() && plan.object.spec.application.is_none();
+        if is_to_be_made && addresses.awaits_record(&policy.tunnel, host) {
             plan.fault
                 .get_or_insert_with(|| Fault::waiting(format!("the DNS record of {host}")));
             continue;
@@ -67,7 +68,8 @@ pub(super) fn plan(table: &HostTable, addresses: &Addresses) -> BTreeMap<Key, Ac
 
 fn invalid_address(spec: &AccessSpec) -> Option<AccessFault> {
     let of_logins = spec.login_from.iter().flat_map(|from| &from.addresses);
-    let mut addresses = spec.allow.addresses.iter().chain(of_logins);
+    let allowed = spec.allow.iter().flat_map(|allow| &allow.addresses);
+    let mut addresses = allowed.chain(of_logins);
     let written = addresses
         .find(|written| range::parse(written).is_none())?
         .clone();

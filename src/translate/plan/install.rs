@@ -9,6 +9,7 @@ use crate::model::fault::ServingFault;
 use crate::model::{Key, Kind, Source};
 use crate::translate::faults::Faults;
 use crate::translate::inputs::Inputs;
+use crate::translate::naming::default_tunnel_name;
 use crate::translate::read::needs::{Needs, usual_tunnel};
 use crate::translate::snapshot::Metadata;
 use crate::translate::write::{Write, merge_patch};
@@ -26,14 +27,25 @@ pub fn writes(inputs: Inputs, needs: &Needs, faults: &mut Faults) -> Vec<Write> 
         ));
     }
     writes.extend(gateway_class(inputs));
-    let default = settings.default_tunnel();
-    if needs.default_tunnel && !snapshot.tunnels.contains_key(&default) {
-        let spec = usual_tunnel(format!("edgepod-{}", settings.owner_id));
-        writes.push(Write::create(&default.of(Kind::CloudflareTunnel), &spec));
-    }
+    writes.extend(default_tunnel(inputs, needs));
     writes.extend(rescue_policy(inputs, faults));
     writes.extend(rescue_tunnel(inputs, faults));
     writes
+}
+
+fn default_tunnel(inputs: Inputs, needs: &Needs) -> Option<Write> {
+    let target = inputs.settings.default_tunnel().of(Kind::CloudflareTunnel);
+    let name = default_tunnel_name(&inputs.settings.owner_id);
+    let Some(existing) = inputs.snapshot.tunnels.get(&target.key) else {
+        let creation = || Write::create(&target, &usual_tunnel(name));
+        return needs.default_tunnel.then(creation);
+    };
+    // A tunnel that came by its token keeps its name, and the place where its rules are.
+    if existing.is_given() && existing.spec.name == Some(name) {
+        let patch = json!({"spec": {"name": null, "configSource": null}});
+        return Some(Write::patch(&target, patch));
+    }
+    None
 }
 
 fn gateway_class(inputs: Inputs) -> Option<Write> {
@@ -74,7 +86,7 @@ fn rescue_policy(inputs: Inputs, faults: &mut Faults) -> Option<Write> {
             name: names::RESCUE.into(),
             ..TargetRef::default()
         }],
-        allow: rescue.allow.clone(),
+        allow: Some(rescue.allow.clone()),
         ..AccessSpec::default()
     });
     if let Some(wanted) = &wanted

@@ -4,12 +4,17 @@ use super::children::{Child, Children};
 use crate::api::names;
 use crate::api::tunnel::{CloudflareTunnel, NetworkRoute};
 use crate::model::hostname::Host;
-use crate::model::{Fault, Key, Kind};
+use crate::model::{Fault, Key, Kind, Secret};
 use crate::translate::guard::HostTable;
+use crate::translate::inputs::Inputs;
+use crate::translate::naming::{TOKEN_KEY, token_secret_name};
 use crate::translate::read::tunnels::Role;
 use crate::translate::serve::proxy::ProxyShape;
 use crate::translate::serve::tunnel::{RulesPlan, ServedTunnel};
 use crate::translate::snapshot::Metadata;
+use crate::translate::write::{Verb, Write};
+use k8s_openapi::ByteString;
+use serde_json::{Value, json};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -28,6 +33,8 @@ pub struct TunnelPlan {
     pub faults: Vec<Fault>,
     /// The hostnames of streams whose port Envoy could not open.
     pub taken_ports: BTreeMap<Host, Fault>,
+    /// Where each hostname must be led in Cloudflare's dashboard, and is not yet.
+    pub rules_to_enter: BTreeMap<Host, String>,
     pub dns: DnsTally,
     pub proxy: ProxyShape,
     /// How many Cloudflareds, DnsRecords and load balancers must go before the tunnel does.
@@ -62,6 +69,7 @@ pub(super) fn plan(
     for (key, served) in served {
         let object = snapshot.tunnels[&key].clone();
         children.writes.extend(served.write);
+        children.writes.extend(lost_token(table.inputs(), &object));
         let plan = TunnelPlan {
             role: table.findings.tunnels[&key].role.clone(),
             rules: served.rules,
@@ -70,6 +78,7 @@ pub(super) fn plan(
             hostnames: Vec::new(),
             faults: served.faults,
             taken_ports: served.taken_ports,
+            rules_to_enter: served.rules_to_enter,
             dns: DnsTally::default(),
             proxy: served.proxy,
             dependents: 0,
@@ -91,6 +100,31 @@ pub(super) fn plan(
         }
     }
     plans
+}
+
+/// Writes a token's Secret again from what its connector runs with, which needs no API token.
+fn lost_token(inputs: Inputs, tunnel: &CloudflareTunnel) -> Option<Write> {
+    let id = tunnel.id()?;
+    let key = inputs.settings.own(&token_secret_name(id));
+    if inputs.snapshot.secrets.contains_key(&key) {
+        return None;
+    }
+    Some(Write {
+        verb: Verb::Create(token_secret(id, &inputs.token(id)?)),
+        target: key.of(Kind::Secret),
+        cause: tunnel.metadata.key().of(Kind::CloudflareTunnel),
+    })
+}
+
+/// The Secret, in edgepod's namespace, that keeps a tunnel's token.
+pub fn token_secret(tunnel_id: &str, token: &Secret) -> Value {
+    let labels = json!({names::MANAGED_BY: names::MANAGER, names::TUNNEL_ID_LABEL: tunnel_id});
+    json!({
+        "apiVersion": "v1",
+        "kind": "Secret",
+        "metadata": {"name": token_secret_name(tunnel_id), "labels": labels},
+        "data": {TOKEN_KEY: ByteString(token.expose().into())},
+    })
 }
 
 /// The tunnels that Ingresses and Gateways have of their own.

@@ -71,7 +71,7 @@ pub(super) fn read(reader: &mut Reader) -> BTreeMap<Key, TunnelState> {
             dns: reader.dns_choice(&key.of(Kind::CloudflareTunnel), &tunnel.metadata),
             record: record_settings(None, tunnel),
         };
-        if first == key && !tunnel.metadata.is_terminating() {
+        if first == key && !reader.inputs().has_ended(key, tunnel) {
             offer_rules(reader, key, tunnel, &state);
         }
         states.insert(key.clone(), state);
@@ -115,7 +115,7 @@ fn role_of(reader: &Reader, key: &Key, tunnel: &CloudflareTunnel, first: &Key) -
     if first != key {
         let first = first.clone();
         Role::Duplicate { first }
-    } else if !reader.needs.envoy_tunnels.contains(key) || tunnel.metadata.is_terminating() {
+    } else if !reader.needs.envoy_tunnels.contains(key) || reader.inputs().has_ended(key, tunnel) {
         Role::Standalone
     } else if reader.settings.trusts(key) {
         Role::LeadsToEnvoy

@@ -10,6 +10,7 @@
 //! the other files say which listener an entrance is. `last_good` says how much of an earlier model
 //! may stay when Envoy refuses an object.
 
+mod dashboard;
 mod entrances;
 mod lan;
 pub mod last_good;

@@ -1,19 +1,20 @@
 //! What one tunnel serves: its rules and routes, and if it leads to Envoy, its listeners and its
 //! connector.
 
+use super::dashboard::{Comparison, Hold};
 use super::entrances::Entrances;
 use super::ports::{self, Ports};
 use super::proxy::ProxyShape;
 use super::rules;
-use super::streams::{in_order, streams};
+use super::streams::{Stream, in_order, streams};
 use crate::api::tunnel::{CloudflareTunnel, ConfigSource, NetworkRoute, TunnelConfig};
-use crate::model::fault::ConnectorFault;
+use crate::model::fault::{ConnectorFault, TokenFault};
 use crate::model::hostname::Host;
 use crate::model::rules::Rules;
 use crate::model::{Connector, Fault, Key, Kind, Listener, Model, Origin};
 use crate::translate::faults::Faults;
 use crate::translate::guard::HostTable;
-use crate::translate::inputs::stored_token;
+use crate::translate::guard::way::Way;
 use crate::translate::read::section::Entrance;
 use crate::translate::read::tunnels::Role;
 use crate::translate::write::Write;
@@ -30,6 +31,8 @@ pub struct ServedTunnel {
     pub faults: Vec<Fault>,
     /// The hostnames of streams whose port Envoy could not open.
     pub taken_ports: BTreeMap<Host, Fault>,
+    /// Where each hostname must be led in Cloudflare's dashboard, and is not yet.
+    pub rules_to_enter: BTreeMap<Host, String>,
     /// It records the tunnel's ports.
     pub write: Option<Write>,
 }
@@ -64,6 +67,7 @@ impl<'a> Tunnel<'a> {
             proxy: self.proxy(faults),
             faults: Vec::new(),
             taken_ports: BTreeMap::new(),
+            rules_to_enter: BTreeMap::new(),
             write: None,
         };
         if let Role::Duplicate { first } = self.role {
@@ -115,7 +119,7 @@ impl<'a> Tunnel<'a> {
         for stream in &streams {
             let mut port = assignment.ports.get(&stream.port.name).copied();
             if let Some(number) = port {
-                let name = format!("{}#{}", self.key, stream.port.name);
+                let name = self.listener_name(stream);
                 model.listeners.insert(name, stream.listener(number));
                 if let Some(fault) = stream.failure(&inputs.snapshot.verdicts, number) {
                     let hosts = stream.ways_in().map(|way| way.host.clone());
@@ -132,11 +136,62 @@ impl<'a> Tunnel<'a> {
         served.rules = plan_rules(built, &mut served.faults);
 
         if let Some(connector) = self.connector(&served.rules, &generated, &origin) {
+            if connector.is_given {
+                let comparison = self.comparison(&connector);
+                self.close_unproven_streams(
+                    &comparison,
+                    &streams,
+                    &assignment.ports,
+                    model,
+                    served,
+                );
+                ask_for_rules(&comparison, ways, served);
+            }
             model.connectors.insert(self.key.to_string(), connector);
         }
         let listener = Listener::new(self.key.of(Kind::CloudflareTunnel), origin);
         let listener = self.entrances.fill(&entrance, listener);
         model.listeners.insert(self.key.to_string(), listener);
+    }
+
+    fn listener_name(&self, stream: &Stream) -> String {
+        format!("{}#{}", self.key, stream.port.name)
+    }
+
+    fn comparison(&self, connector: &Connector) -> Comparison<'a> {
+        let news = self
+            .table
+            .inputs()
+            .snapshot
+            .edge_news
+            .get(&self.key.to_string());
+        Comparison {
+            ours: connector.rules.list(),
+            in_force: news.and_then(|news| news.rules.as_ref()),
+        }
+    }
+
+    /// Such a stream gets no listener at all. A closed one would take its share of the connections
+    /// from the pod that this one is to replace, with which it shares its ports.
+    fn close_unproven_streams(
+        &self,
+        comparison: &Comparison,
+        streams: &[Stream],
+        ports: &BTreeMap<String, u16>,
+        model: &mut Model,
+        served: &mut ServedTunnel,
+    ) {
+        for stream in streams {
+            if let Some(port) = ports.get(&stream.port.name)
+                && let Some(way) = stream.ways_in().next()
+                && let Some(hold) = comparison.hold(*port, &way.host)
+            {
+                model.listeners.remove(&self.listener_name(stream));
+                if let Hold::Bypassed(fault) = hold {
+                    served.faults.push(fault.into());
+                }
+            }
+        }
     }
 
     fn permitted_rules(&self, faults: &mut Vec<Fault>) -> Option<&'a TunnelConfig> {
@@ -163,17 +218,31 @@ impl<'a> Tunnel<'a> {
                 .or_else(|_| rules::build(None, &[], Some(origin)))
                 .ok()?,
         };
-        let remote = is_remote(self.object);
-        if remote && !self.cloudflare_holds_safe_rules(&rules) {
-            return None;
-        }
         let inputs = self.table.inputs();
+        let remote = is_remote(self.object);
+        let is_given = self.object.is_given();
+        let may_connect = !remote || is_given || self.cloudflare_holds_safe_rules(&rules);
+        let token = self.object.id().and_then(|id| inputs.token(id));
+        let Some(token) = token.filter(|_| may_connect) else {
+            let running = self.running_default()?.clone();
+            return Some(Connector { rules, ..running });
+        };
         Some(Connector {
-            token: stored_token(inputs.snapshot, inputs.settings, self.object.id()?)?,
+            token,
             rules,
             remote,
             provisional: *plan == RulesPlan::Keep,
+            is_given,
         })
+    }
+
+    /// The default tunnel's connector stays while a new object finds its tunnel again.
+    fn running_default(&self) -> Option<&'a Connector> {
+        let inputs = self.table.inputs();
+        let running = inputs.snapshot.running.get(&self.key.to_string())?;
+        let id = self.object.id();
+        let is_same_tunnel = id.is_none() || id == running.tunnel_id().as_deref();
+        (*self.key == inputs.settings.default_tunnel() && is_same_tunnel).then_some(running)
     }
 
     /// Until Cloudflare holds our rules it would send the connector others: a stranger's, or a
@@ -238,6 +307,15 @@ impl<'a> Tunnel<'a> {
             }
         }
         Ok(routes)
+    }
+}
+
+fn ask_for_rules(comparison: &Comparison, ways: &[&Way], served: &mut ServedTunnel) {
+    served.rules_to_enter = comparison.rules_to_enter(ways.iter().map(|way| &way.host));
+    for (host, target) in served.rules_to_enter.clone() {
+        served
+            .faults
+            .push(TokenFault::RuleByHand { host, target }.into());
     }
 }
 

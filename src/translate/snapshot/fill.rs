@@ -67,6 +67,10 @@ impl Snapshot {
         self.store(collection).has_objects()
     }
 
+    pub fn metadata_in(&self, collection: &Collection, key: &Key) -> Option<&ObjectMeta> {
+        self.store(collection).metadata(key)
+    }
+
     /// An object written out again, with only the fields that were read.
     pub fn manifest(&self, collection: &Collection, key: &Key) -> Option<Value> {
         self.store(collection).manifest(key)

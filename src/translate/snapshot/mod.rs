@@ -32,14 +32,15 @@ use crate::api::traefik::{Middleware, OldMiddleware};
 use crate::api::tunnel::CloudflareTunnel;
 use crate::api::tunnel_binding::TunnelBinding;
 use crate::api::{envoy_gateway, gateway, names};
-use crate::model::{Key, Kind, Source, Verdicts, dns::Zone};
+use crate::model::edge_news::EdgeNews;
+use crate::model::{Connector, Key, Kind, Source, Verdicts, dns::Zone};
 use k8s_openapi::api::apps::v1::{DaemonSet, Deployment};
 use k8s_openapi::api::core::v1::{Namespace, Secret, Service};
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use k8s_openapi::api::networking::v1::{Ingress, IngressClass};
 use k8s_openapi::api::rbac::v1::RoleBinding;
 use kube::api::ObjectMeta;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::sync::{Arc, LazyLock};
 use store::{AnyStore, declare_snapshot};
@@ -100,6 +101,12 @@ declare_snapshot! {
         /// Objects whose newest version cannot be read, with their UIDs.
         pub unreadable: BTreeMap<Source, Option<String>>,
         pub gateway_api_installed: bool,
+        /// The kinds that edgepod cannot do without, and whose CRDs have been deleted.
+        pub lost_crds: BTreeSet<String>,
+        /// The connectors of the last model, which know their tokens even if a Secret is lost.
+        pub running: BTreeMap<String, Connector>,
+        /// What the edge has told the connectors of each tunnel that came by its token.
+        pub edge_news: BTreeMap<String, EdgeNews>,
         pub lookups: Arc<Lookups>,
         /// The certificates that the last translation asked for.
         pub readings: Arc<Readings>,
@@ -191,6 +198,6 @@ impl Snapshot {
         let collection = Self::collections()
             .iter()
             .find(|collection| collection.kind == Some(source.kind))?;
-        self.store(collection).metadata(&source.key)
+        self.metadata_in(collection, &source.key)
     }
 }

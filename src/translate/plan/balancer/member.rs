@@ -82,7 +82,7 @@ fn origin(snapshot: &Snapshot, tunnel: &Key, weight: u8) -> Option<Origin> {
         tunnel_id: status.memory.id.clone()?,
         account: status.memory.account_tag.clone(),
         weight,
-        is_connected: status.seen.connections > Some(0),
+        is_connected: status.seen.live() > 0,
     })
 }
 

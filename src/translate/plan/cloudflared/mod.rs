@@ -11,7 +11,7 @@ use crate::model::fault::ConnectorFault;
 use crate::model::rules::Rules;
 use crate::model::{Fault, Key, Kind, Secret};
 use crate::translate::guard::HostTable;
-use crate::translate::inputs::{Inputs, stored_token};
+use crate::translate::inputs::Inputs;
 use crate::translate::serve::tunnel::{RulesPlan, is_remote};
 use crate::translate::snapshot::{Metadata, Snapshot};
 use kube::core::{Selector, SelectorExt};
@@ -50,7 +50,7 @@ pub(super) fn plan(
     let snapshot = inputs.snapshot;
     for (key, tunnel) in tunnels.iter_mut() {
         if !table.findings.needs.envoy_tunnels.contains(key) {
-            generate(snapshot, key, tunnel, children);
+            generate(inputs, key, tunnel, children);
         }
     }
 
@@ -116,13 +116,14 @@ fn selects(tunnel: &CloudflareTunnel, cloudflared: &Cloudflared) -> bool {
 }
 
 /// Makes the Cloudflared that the tunnel asks for, unless its selector finds one.
-fn generate(snapshot: &Snapshot, key: &Key, plan: &mut TunnelPlan, children: &mut Children) {
+fn generate(inputs: Inputs, key: &Key, plan: &mut TunnelPlan, children: &mut Children) {
+    let snapshot = inputs.snapshot;
     let tunnel = &plan.object;
     let Some(asked) = &tunnel.spec.cloudflared else {
         return;
     };
     let mut others = snapshot.cloudflareds.values();
-    if tunnel.metadata.is_terminating() || others.any(|other| selects(tunnel, other)) {
+    if inputs.has_ended(key, tunnel) || others.any(|other| selects(tunnel, other)) {
         return;
     }
     let mut template = asked.template.clone().unwrap_or_default();
@@ -174,7 +175,7 @@ fn runs_id(
 fn runs_tunnel(inputs: Inputs, key: &Key, tunnels: &TunnelPlans) -> Runs {
     let waiting = |what: &str| Fault::waiting(format!("CloudflareTunnel {key} {what}"));
     let plan = tunnels.get(key);
-    let Some(plan) = plan.filter(|plan| !plan.object.metadata.is_terminating()) else {
+    let Some(plan) = plan.filter(|plan| !inputs.has_ended(key, &plan.object)) else {
         return Runs::Nothing(waiting("to exist"));
     };
     if plan.role.leads_to_envoy() {
@@ -182,7 +183,7 @@ fn runs_tunnel(inputs: Inputs, key: &Key, tunnels: &TunnelPlans) -> Runs {
         return Runs::Nothing(ConnectorFault::TunnelFeedsEnvoy { tunnel }.into());
     }
     let id = plan.object.id();
-    let token = id.and_then(|id| stored_token(inputs.snapshot, inputs.settings, id));
+    let token = id.and_then(|id| inputs.token(id));
     let (Some(id), Some(token)) = (id, token) else {
         return Runs::Unchanged(waiting("to have an id and a token"));
     };

@@ -45,6 +45,8 @@ pub fn split(name: &str) -> Option<(Prefix, &str)> {
     match prefix {
         PREFIX => Some((Prefix::Nginx, rest)),
         OLD_PREFIX => Some((Prefix::Old, rest)),
+        // Ours is on many objects, and is about as long as the old one, so comparing them is dear.
+        crate::api::names::PREFIX => None,
         _ if is_near(prefix, PREFIX) || is_near(prefix, OLD_PREFIX) => {
             Some((Prefix::Misspelt, rest))
         }
