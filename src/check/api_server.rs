@@ -5,10 +5,12 @@ use super::validate;
 use crate::api::collection::{Collection, group_of};
 use crate::model::{Fault, Key, Kind, Source, digest};
 use crate::translate::Snapshot;
+use crate::translate::certificates::{Readings, Reference};
 use crate::translate::write::{Verb, Write};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 #[derive(Default)]
 pub struct ApiServer {
@@ -146,6 +148,23 @@ impl ApiServer {
         let file = self.objects.remove(id).and_then(|stored| stored.file);
         self.objects.insert(id.clone(), Stored { file, object });
         self.revision += 1;
+    }
+
+    pub fn set_status(&mut self, kind: &str, key: &Key, status: Value) {
+        self.patch(&Id::new(kind, key), &json!({"status": status}));
+    }
+
+    /// Reads the objects that a translation has asked for, for the next one.
+    pub fn read_certificates(&mut self, references: &BTreeSet<Reference>) {
+        let mut readings = Readings::new();
+        for reference in references {
+            let object = self.get(&Id::new(reference.kind(), reference.key()));
+            readings.insert(reference.clone(), reference.read(object, None));
+        }
+        if readings != *self.snapshot.readings {
+            self.snapshot.readings = Arc::new(readings);
+            self.revision += 1;
+        }
     }
 
     fn delete(&mut self, id: &Id) {

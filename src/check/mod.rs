@@ -15,19 +15,18 @@ pub mod rules;
 mod suppose;
 mod validate;
 
-pub use api_server::Id;
+pub use api_server::{ApiServer, Id};
 
 use crate::api::names;
 use crate::handoff::{placement, proxy_name};
 use crate::model::Model;
 use crate::translate::{Settings, Snapshot, Translation, translate};
-use api_server::ApiServer;
 use read::Manifest;
 use serde_json::json;
 use std::sync::Arc;
 
 /// Far more than the longest chain of steps, from a class to a DNS record.
-const MAX_ROUNDS: usize = 30;
+pub const MAX_ROUNDS: usize = 30;
 
 /// The objects as they end up, and their last translation.
 pub struct Outcome {
@@ -71,7 +70,7 @@ pub fn run(manifests: Vec<Manifest>, settings: &Settings) -> Outcome {
 }
 
 /// A cluster with the Gateway API and the chart's IngressClass, to which Cloudflare has answered.
-fn default_install() -> ApiServer {
+pub fn default_install() -> ApiServer {
     let mut server = ApiServer::default();
     server.snapshot.gateway_api_installed = true;
     server.snapshot.zones = Some(Arc::default());

@@ -35,8 +35,7 @@ pub fn all(paths: &[PathBuf]) -> anyhow::Result<Vec<Manifest>> {
 
 fn from_path(path: &Path) -> anyhow::Result<Vec<Manifest>> {
     let mut manifests = Vec::new();
-    let walk = WalkDir::new(path).follow_links(true).sort_by_file_name();
-    for entry in walk.into_iter().filter_entry(|entry| !is_hidden(entry)) {
+    for entry in walk(path) {
         // The error's text has its cause already, which a chain of causes would repeat.
         let entry = entry.map_err(|error| anyhow!("{error}"))?;
         if is_manifest(&entry) {
@@ -54,6 +53,12 @@ fn from_path(path: &Path) -> anyhow::Result<Vec<Manifest>> {
     Ok(manifests)
 }
 
+/// All below the path that is not hidden.
+pub fn walk(path: &Path) -> impl Iterator<Item = walkdir::Result<DirEntry>> {
+    let walk = WalkDir::new(path).follow_links(true).sort_by_file_name();
+    walk.into_iter().filter_entry(|entry| !is_hidden(entry))
+}
+
 fn is_named_by_user(entry: &DirEntry) -> bool {
     entry.depth() == 0
 }
@@ -63,7 +68,7 @@ fn is_hidden(entry: &DirEntry) -> bool {
 }
 
 /// What the user names is read whatever it is called, and may be a pipe.
-fn is_manifest(entry: &DirEntry) -> bool {
+pub fn is_manifest(entry: &DirEntry) -> bool {
     if is_named_by_user(entry) {
         return !entry.file_type().is_dir();
     }
@@ -81,7 +86,7 @@ fn from_stream(file: &str, content: impl Read) -> anyhow::Result<Vec<Manifest>> 
     Ok(manifests.collect())
 }
 
-fn objects_in(content: impl Read) -> anyhow::Result<Vec<Value>> {
+pub fn objects_in(content: impl Read) -> anyhow::Result<Vec<Value>> {
     let text = decode(content)?;
     let mut objects = Vec::new();
     for document in parse(&text)? {

@@ -7,14 +7,12 @@ use crate::api::edge_pod::{Handoff, Placement, Stage};
 use crate::api::names;
 use crate::handoff::{proxy_name, workloads::gateway_service};
 use crate::model::Key;
-use crate::translate::certificates::Readings;
 use crate::translate::naming::{TOKEN_KEY, token_secret_name};
 use crate::translate::plan::tunnel::TunnelPlan;
 use crate::translate::{Settings, Translation};
-use serde_json::{Value, json};
+use serde_json::json;
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
-use std::sync::Arc;
 
 /// The start of the range from which Services usually get their addresses.
 const SERVICE_RANGE: Ipv4Addr = Ipv4Addr::new(10, 96, 0, 0);
@@ -34,19 +32,15 @@ pub fn all_goes_well(server: &mut ApiServer, translation: &Translation, settings
         }
     }
     let install = settings.own(names::INSTALL);
-    set_status(server, "EdgePod", &install, json!({"handoff": handoff}));
+    server.set_status("EdgePod", &install, json!({"handoff": handoff}));
 
     // Access waits for the records of its hostnames. Without it they are left as they are.
     if !translation.access.is_empty() {
         records_are_written(server, translation);
         applications_are_made(server, translation);
     }
-    certificates_are_read(server, translation);
+    server.read_certificates(&translation.references);
     envoy_judges_patterns(server, translation);
-}
-
-fn set_status(server: &mut ApiServer, kind: &str, key: &Key, status: Value) {
-    server.patch(&Id::new(kind, key), &json!({"status": status}));
 }
 
 fn tunnel_connects(server: &mut ApiServer, tunnel: &Key, plan: &TunnelPlan, settings: &Settings) {
@@ -60,7 +54,7 @@ fn tunnel_connects(server: &mut ApiServer, tunnel: &Key, plan: &TunnelPlan, sett
         "onlyGeneratedRules": true,
         "connections": 1,
     });
-    set_status(server, "CloudflareTunnel", tunnel, status);
+    server.set_status("CloudflareTunnel", tunnel, status);
 
     let secret = Id::new("Secret", &settings.own(&token_secret_name(&id)));
     server.patch(&secret, &json!({"data": {TOKEN_KEY: "dG9rZW4="}}));
@@ -68,7 +62,7 @@ fn tunnel_connects(server: &mut ApiServer, tunnel: &Key, plan: &TunnelPlan, sett
 
 fn proxies_run(server: &mut ApiServer, tunnel: &Key, plan: &TunnelPlan) {
     let status = json!({"availableReplicas": 1});
-    set_status(server, "Deployment", &proxy_name(tunnel), status);
+    server.set_status("Deployment", &proxy_name(tunnel), status);
 
     for gateway in &plan.proxy.gateways {
         let Some(mut service) = gateway_service(tunnel, plan, gateway) else {
@@ -87,7 +81,7 @@ fn proxies_run(server: &mut ApiServer, tunnel: &Key, plan: &TunnelPlan) {
 fn records_are_written(server: &mut ApiServer, translation: &Translation) {
     for record in &translation.records {
         let status = json!({"conditions": [Condition::unless(READY, None)]});
-        set_status(server, "DnsRecord", &record.key, status);
+        server.set_status("DnsRecord", &record.key, status);
     }
 }
 
@@ -102,19 +96,7 @@ fn applications_are_made(server: &mut ApiServer, translation: &Translation) {
             "teamDomain": "team.cloudflareaccess.com",
             "keys": keys.to_string(),
         });
-        set_status(server, "CloudflareAccessPolicy", policy, status);
-    }
-}
-
-fn certificates_are_read(server: &mut ApiServer, translation: &Translation) {
-    let mut readings = Readings::new();
-    for reference in &translation.references {
-        let object = server.get(&Id::new(reference.kind(), reference.key()));
-        readings.insert(reference.clone(), reference.read(object, None));
-    }
-    if readings != *server.snapshot.readings {
-        server.snapshot.readings = Arc::new(readings);
-        server.revision += 1;
+        server.set_status("CloudflareAccessPolicy", policy, status);
     }
 }
 

@@ -6,6 +6,7 @@
 mod check;
 mod crds;
 mod doctor;
+mod enroll;
 mod handoff;
 mod install;
 mod kubeconfig;
@@ -18,6 +19,7 @@ mod pod;
 mod probe;
 mod proxy;
 mod run;
+mod static_pod;
 mod status;
 mod survey;
 mod uninstall;
@@ -39,6 +41,10 @@ pub struct Cli {
 enum Command {
     /// Run the edge pod: the controller, Envoy and cloudflared
     Run(Box<run::Arguments>),
+    /// Make a site's tunnels, records and Access applications, and print what the site needs to run without an API token
+    Enroll(Box<enroll::Arguments>),
+    /// Print a static pod, or a systemd unit, that keeps a way in to a node with no control plane
+    StaticPod(static_pod::Arguments),
     /// Hand the traffic to normal Deployments, or take it back
     Handoff(handoff::Arguments),
     /// Run the controller alone, as its Deployment does after a hand-off
@@ -107,6 +113,8 @@ impl Command {
     async fn execute(self) -> anyhow::Result<()> {
         match self {
             Self::Run(arguments) => run::run(*arguments, Role::Edge).await,
+            Self::Enroll(arguments) => enroll::run(*arguments).await,
+            Self::StaticPod(arguments) => static_pod::run(&arguments),
             Self::Handoff(arguments) => handoff::run(arguments).await,
             Self::Controller(arguments) => run::run(*arguments, Role::Controller).await,
             Self::Proxy(arguments) => proxy::run(arguments).await,

@@ -61,6 +61,39 @@ pub fn host(text: &str) -> Result<Host, &'static str> {
     }
 }
 
+/// A hostname that can have a record. It may be a wildcard.
+pub fn public_host(text: &str) -> Result<Host, &'static str> {
+    match Host::parse(Some(text)) {
+        Ok(host) if !host.is_any() => Ok(host),
+        _ => Err("write a hostname such as app.example.com or *.example.com"),
+    }
+}
+
+/// An absolute path that needs no quoting anywhere.
+pub fn plain_path(text: &str) -> Result<String, &'static str> {
+    let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"/-_.".contains(&byte);
+    if text.starts_with('/') && text.len() > 1 && text.bytes().all(is_allowed) {
+        Ok(text.trim_end_matches('/').into())
+    } else {
+        Err("write an absolute path of letters, digits, dots, hyphens and underscores")
+    }
+}
+
+/// `NAME=VALUE`.
+pub fn variable(text: &str) -> Result<(String, String), &'static str> {
+    let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || byte == b'_';
+    match text.split_once('=') {
+        Some((name, value))
+            if !name.is_empty()
+                && name.bytes().all(is_allowed)
+                && !value.contains(char::is_control) =>
+        {
+            Ok((name.into(), value.into()))
+        }
+        _ => Err("write NAME=VALUE, on one line"),
+    }
+}
+
 /// `FIRST-LAST`, or one port alone.
 pub fn port_range(text: &str) -> Result<RangeInclusive<u16>, &'static str> {
     let (first, last) = text.split_once('-').unwrap_or((text, text));

@@ -9,10 +9,11 @@ use crate::controller::{Controller, HandoffSettings, Role, Settings};
 use crate::dataplane::DataPlane;
 use crate::handoff::hub::Hub;
 use crate::model::Secret;
+use crate::standalone::{Folder, Standalone};
 use clap::{ArgAction, Args};
 use std::cell::RefCell;
 use std::net::SocketAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 use tokio_util::sync::CancellationToken;
 
@@ -24,6 +25,14 @@ pub struct Arguments {
     /// Change nothing at Cloudflare, and report in each object's status what would change
     #[arg(long, env = "EDGEPOD_DRY_RUN")]
     dry_run: bool,
+    /// Serve the objects in this folder, with a tunnel token and no Kubernetes
+    #[arg(
+        long,
+        env = "EDGEPOD_MANIFESTS",
+        value_name = "DIR",
+        conflicts_with = "dry_run"
+    )]
+    manifests: Option<PathBuf>,
     /// A file that holds the default tunnel's token, read again when it changes. TUNNEL_TOKEN comes before it
     #[arg(long, env = "EDGEPOD_TUNNEL_TOKEN_FILE", value_name = "FILE")]
     tunnel_token_file: Option<PathBuf>,
@@ -90,6 +99,9 @@ pub async fn run(mut arguments: Arguments, role: Role) -> anyhow::Result<()> {
     if let Some(node_ip) = arguments.cluster.api_server.node_ip {
         arguments.pod.pod_ips.push(node_ip);
     }
+    if let Some(folder) = &arguments.manifests {
+        return run_standalone(&arguments, folder).await;
+    }
     let pod = &arguments.pod;
     let namespace = &arguments.cluster.translation.namespace;
     let state_dir = arguments.cluster.translation.state.path();
@@ -122,6 +134,27 @@ pub async fn run(mut arguments: Arguments, role: Role) -> anyhow::Result<()> {
         Ok(())
     };
     pod.until_stopped(serve, controller.run(), &stop).await
+}
+
+async fn run_standalone(arguments: &Arguments, folder: &Path) -> anyhow::Result<()> {
+    let settings = arguments.settings(Role::Edge);
+    let state_dir = arguments.cluster.translation.state.path();
+    let plane = DataPlane::default();
+    plane.expect_traffic();
+    let standalone = Standalone {
+        folder: Folder::open(folder, &state_dir)?,
+        token: arguments.tunnel_token(),
+        client: arguments.cloudflare.client(Mode::DryRun)?,
+        resync: settings.resync,
+        settings: settings.translation,
+        plane: &plane,
+    };
+
+    let stop = CancellationToken::new();
+    let pod = &arguments.pod;
+    let namespace = &arguments.cluster.translation.namespace;
+    let serve = pod.serve(&plane, state_dir, namespace, &stop);
+    pod.until_stopped(serve, standalone.run(), &stop).await
 }
 
 impl Arguments {
