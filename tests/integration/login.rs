@@ -1,5 +1,6 @@
 //! Logins in Chromium at a real OpenID provider: through oauth2-proxy, and by edgepod itself.
 
+use crate::handoff::{publish_control, start_client};
 use crate::lan::node;
 use crate::support::*;
 use edgepod_lab::browser::Browser;
@@ -7,6 +8,7 @@ use edgepod_lab::http::{Server, respond, serve};
 use edgepod_lab::pki::Authority;
 use edgepod_lab::process::{Process, tool};
 use edgepod_lab::provider::{self, ISSUER, Provider, log_in};
+use nix::sys::signal::Signal;
 use std::net::SocketAddr;
 use std::process::Command;
 use std::sync::{Arc, Mutex};
@@ -333,4 +335,67 @@ fn tokens_are_checked(lab: &Lab, browser: &Browser) {
 
     *served.lock().unwrap() = keys.into();
     settles(|| ask("/app/rotated").outcome(), "app");
+}
+
+#[test]
+fn a_proxy_takes_over_sessions_and_logs_visitors_in() {
+    let mut lab = lab();
+    let provider = Provider::start(&lab, &json!([client(&[APP])]));
+    let app = lab.backend("app");
+    publish_with_logins(&lab, &provider);
+    lab.set("EDGEPOD_HANDOFF", "Auto")
+        .set("EDGEPOD_HANDOFF_SETTLE", "0s")
+        .start_ready();
+    let html = [("accept", "text/html")];
+    let navigate = || lab.get_with("app.example.com", "/app/staff", &html);
+    settles(|| navigate().status, 302);
+
+    // At the edge pod, ann logs in and bob gets as far as the provider's form.
+    let page = format!("{APP}/app/staff/reports?year=2026");
+    let anns = browser(&lab);
+    anns.open(&page);
+    log_in(&anns, "ann");
+    assert_eq!(anns.json()["headers"]["x-email"], "ann@example.com");
+    let bobs = browser(&lab);
+    bobs.open(&page);
+    assert!(bobs.has("[name=password]"));
+
+    let _proxy = leave_the_tunnel_to_a_proxy(&lab);
+
+    // A script's request is never sent to the provider, so only the old cookie can let it in.
+    let seen = seen_despite(&anns, &["X-Email", "X_Groups"]);
+    assert_eq!(seen["x-email"], "ann@example.com");
+    assert_eq!(seen["x-groups"], "staff,admin");
+    assert_eq!(seen["cookie"], Value::Null);
+
+    log_in(&bobs, "bob");
+    assert_eq!(bobs.url(), page, "{}", bobs.text());
+    assert_eq!(bobs.json()["headers"]["x-email"], "bob@example.com");
+
+    let served = app.requests();
+    bobs.open(&format!("{APP}/app/ann"));
+    assert_contains(&bobs.text(), &["does not let you in"]);
+    assert_eq!(lab.get("app.example.com/app/staff").status, 401);
+    anns.open(&format!("{APP}/logout"));
+    assert_contains(&anns.text(), &["You are logged out"]);
+    let status = anns.run("return fetch('/app/staff').then(r => r.status)");
+    assert_eq!(status, 401);
+    assert_eq!(app.requests(), served);
+
+    // The provider still knows ann, so this login runs from start to end with no form.
+    anns.open(&page);
+    assert_eq!(anns.url(), page, "{}", anns.text());
+    assert_eq!(anns.json()["headers"]["x-email"], "ann@example.com");
+}
+
+/// Starts the default tunnel's proxy and kills the edge pod, so that only the proxy can answer.
+fn leave_the_tunnel_to_a_proxy(lab: &Lab) -> Process {
+    let certificate = publish_control(lab);
+    let start = |command, account| start_client(lab, &certificate, command, account);
+    let _canary = start("canary", "edgepod-system/edgepod-canary");
+    let proxy = start("proxy", "edgepod-system/edgepod-proxy-default");
+    settles(|| lab.cloudflare().live_connections(), 2);
+    lab.process().signal(Signal::SIGKILL);
+    settles(|| lab.cloudflare().live_connections(), 1);
+    proxy
 }

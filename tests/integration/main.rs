@@ -42,6 +42,7 @@ mod streams;
 mod supervisor;
 mod support;
 mod traefik;
+mod traefik_filters;
 mod traffic;
 mod traffic_encoding;
 mod tunnels;

@@ -292,7 +292,7 @@ fn a_guard_follows_its_middleware_and_the_crd_as_they_come_and_go() {
 }
 
 /// A CRD that takes any object.
-fn definition(kind: &str) -> Value {
+pub fn definition(kind: &str) -> Value {
     let plural = format!("{}s", kind.to_lowercase());
     let schema = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
     json!({
