@@ -239,7 +239,7 @@ fn server(endpoint: &Endpoint) -> String {
     let target = &endpoint.upstream.target;
     match target.external_host() {
         Some(host) => host.into(),
-        None => target.service.to_string(),
+        None => target.named_service().to_string(),
     }
 }
 

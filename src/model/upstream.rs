@@ -8,6 +8,9 @@ use std::time::Duration;
 /// Amazon's instance metadata service, which is not link-local over IPv6.
 const EC2_METADATA: Ipv6Addr = Ipv6Addr::new(0xfd00, 0xec2, 0, 0, 0, 0, 0, 0x254);
 
+/// This follows the name of a Service that is dialled at its cluster IP. No Service's name has an `@`.
+const AT_CLUSTER_IP: &str = "@cluster-ip";
+
 /// One port of a Service. Its text is `namespace/name:port`, with `/udp` after that if it is not TCP.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
@@ -30,6 +33,27 @@ impl ServicePort {
 
     pub fn external_host(&self) -> Option<&str> {
         self.service.name.strip_prefix('@')
+    }
+
+    /// The same port, dialled at the Service's cluster IP and not at its endpoints.
+    pub fn at_cluster_ip(self) -> Self {
+        let name = format!("{}{AT_CLUSTER_IP}", self.service.name);
+        Self {
+            service: Key::new(&self.service.namespace, &name),
+            ..self
+        }
+    }
+
+    pub fn is_at_cluster_ip(&self) -> bool {
+        self.external_host().is_none() && self.service.name.ends_with(AT_CLUSTER_IP)
+    }
+
+    /// The Service that the object has named, however it is dialled. Its guards and its name count.
+    pub fn named_service(&self) -> Key {
+        match self.service.name.strip_suffix(AT_CLUSTER_IP) {
+            Some(name) if self.is_at_cluster_ip() => Key::new(&self.service.namespace, name),
+            _ => self.service.clone(),
+        }
     }
 
     fn parse(text: &str) -> Option<Self> {

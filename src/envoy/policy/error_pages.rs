@@ -35,7 +35,7 @@ fn wish(rule: &Rule, pages: &ErrorPages) -> Pages {
         && let Some(upstream) = &destination.upstream
     {
         let target = &upstream.target;
-        headers.insert("x-service-name", url_text(&target.service.name));
+        headers.insert("x-service-name", url_text(&target.named_service().name));
         headers.insert("x-service-port", target.port.to_string());
     }
     Pages {

@@ -100,6 +100,6 @@ impl BackendFault {
 fn describe(target: &ServicePort) -> String {
     match target.external_host() {
         Some(_) => "the target".into(),
-        None => format!("Service {}", target.service),
+        None => format!("Service {}", target.named_service()),
     }
 }

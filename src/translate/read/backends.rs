@@ -168,6 +168,17 @@ impl<'a> Backends<'a> {
         })
     }
 
+    /// Has a resolved Service dialled at its cluster IP. A headless Service and an ExternalName have
+    /// none, and stay as they are.
+    pub fn at_cluster_ip(&mut self, target: ServicePort) -> Result<ServicePort, Fault> {
+        if cluster_ip(self.spec(&target.service)?).is_none() {
+            return Ok(target);
+        }
+        let target = target.at_cluster_ip();
+        self.resolve(&target)?;
+        Ok(target)
+    }
+
     /// Whether a resolved Service is known to have no endpoint that takes requests. Manifests list
     /// no endpoints at all, and so say nothing of that.
     pub fn is_down(&self, target: &ServicePort) -> bool {
@@ -245,7 +256,12 @@ impl<'a> Backends<'a> {
             return self.addresses_of_name(target, &name, target.port, depth);
         }
 
-        let spec = self.spec(&target.service)?;
+        let spec = self.spec(&target.named_service())?;
+        if target.is_at_cluster_ip() {
+            let address = cluster_ip(spec).map(|ip| SocketAddr::new(ip, target.port));
+            return Ok(Vec::from_iter(address));
+        }
+
         let number = i32::from(target.port);
         let listed = listed_ports(spec, target.udp).find(|listed| listed.port == number);
         if spec.type_.as_deref() == Some("ExternalName")
@@ -404,6 +420,10 @@ fn declared_transport(port: &ListedPort) -> Transport {
         _ => {}
     }
     transport
+}
+
+fn cluster_ip(spec: &ServiceSpec) -> Option<IpAddr> {
+    spec.cluster_ip.as_ref()?.parse().ok()
 }
 
 fn numeric_target_port(port: &ListedPort) -> Option<u16> {

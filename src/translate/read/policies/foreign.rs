@@ -104,7 +104,7 @@ fn guard_backends(reader: &mut Reader, offer: &mut Offer) {
                     continue;
                 };
                 let upstreams = forward.destinations.iter().flat_map(|to| &to.upstream);
-                let services = upstreams.map(|upstream| &upstream.target.service);
+                let services = upstreams.map(|upstream| upstream.target.named_service());
                 let demands = demands_of_backends(reader, &by.source, services, false);
                 if !demands.is_empty() {
                     Arc::make_mut(rule).policy_mut().demands.extend(demands);
@@ -112,7 +112,9 @@ fn guard_backends(reader: &mut Reader, offer: &mut Offer) {
             }
         }
         Content::Stream(chain) => {
-            let services = chain.upstreams().map(|upstream| &upstream.target.service);
+            let services = chain
+                .upstreams()
+                .map(|upstream| upstream.target.named_service());
             for demand in demands_of_backends(reader, &by.source, services, true) {
                 offer.demand(&demand);
             }
@@ -122,16 +124,16 @@ fn guard_backends(reader: &mut Reader, offer: &mut Offer) {
 }
 
 /// What cannot be honoured is reported on `user`, and either it or the Service can waive it.
-fn demands_of_backends<'k>(
+fn demands_of_backends(
     reader: &mut Reader,
     user: &Source,
-    services: impl Iterator<Item = &'k Key>,
+    services: impl Iterator<Item = Key>,
     is_stream: bool,
 ) -> Vec<Arc<Demand>> {
     let snapshot = reader.snapshot;
     let mut demands = Vec::new();
     for key in services {
-        let metadata = snapshot.services.get(key).map(|service| &service.metadata);
+        let metadata = snapshot.services.get(&key).map(|service| &service.metadata);
         for annotation in foreign(Kind::Service, metadata) {
             let service = key.of(Kind::Service);
             let Foreign { name, value, .. } = annotation;

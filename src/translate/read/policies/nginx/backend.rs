@@ -7,12 +7,12 @@ use crate::model::matcher::TextMatch;
 use crate::model::policy::ErrorPages;
 use crate::model::route::{Action, Rule};
 use crate::model::upstream::{Transport, Upstream};
-use crate::model::{Fault, Kind, Source, hostname};
+use crate::model::{Fault, Source, hostname};
 use crate::translate::certificates::Reference;
 use crate::translate::read::backends::PortRef;
 use crate::translate::read::ingress::strrl::Options;
 use crate::translate::read::ingress::written::WrittenPath;
-use crate::translate::read::policies::{endpoint, foreign};
+use crate::translate::read::policies::endpoint;
 use crate::translate::read::reader::Reader;
 use crate::translate::read::references;
 use std::ops::RangeInclusive;
@@ -90,11 +90,8 @@ impl Backend {
         options: &Options,
     ) -> Result<Upstream, Fault> {
         let mut upstream = path.upstream(reader, namespace)?;
-        if self.dials_cluster_ip
-            && let Some(address) = cluster_ip(reader, &upstream)
-        {
-            let port = upstream.target.port;
-            upstream.target = reader.backends.external(namespace, &address, port)?.target;
+        if self.dials_cluster_ip {
+            upstream.target = reader.backends.at_cluster_ip(upstream.target)?;
         }
         options.shape(&mut upstream.transport);
         self.shape(&mut upstream.transport);
@@ -191,18 +188,6 @@ fn certificates(reader: &mut Reader, from: &Source, text: &str) -> Result<Certif
         roots,
         identity: identity?,
     })
-}
-
-/// A headless Service and an ExternalName have none. A Service with a guard of its own must stay the
-/// rule's backend, since that is how the guard is found.
-fn cluster_ip(reader: &Reader, upstream: &Upstream) -> Option<String> {
-    let key = &upstream.target.service;
-    if foreign::guards(reader.snapshot, &key.of(Kind::Service)) {
-        return None;
-    }
-    let service = reader.snapshot.services.get(key)?;
-    let address = service.spec.as_ref()?.cluster_ip.clone()?;
-    address.parse::<std::net::IpAddr>().ok().map(|_| address)
 }
 
 fn first_port(reader: &mut Reader, from: &Source, text: &str) -> Result<Upstream, Fault> {

@@ -163,7 +163,7 @@ impl Dialling {
         };
         tls.identity = identity;
         if tls.verify && tls.server_name.is_none() {
-            let service = &upstream.target.service;
+            let service = upstream.target.named_service();
             tls.server_name = Some(match upstream.target.external_host() {
                 Some(host) => host.into(),
                 None => format!("{}.{}.svc", service.name, service.namespace),

@@ -19,11 +19,11 @@ pub fn annotated_behind<'a>(snapshot: &'a Snapshot, rule: &Rule) -> Vec<(Key, Ve
     };
     let mut annotated = Vec::new();
     for upstream in forward.destinations.iter().flat_map(|to| &to.upstream) {
-        let key = &upstream.target.service;
-        let service = snapshot.services.get(key);
+        let key = upstream.target.named_service();
+        let service = snapshot.services.get(&key);
         let written = service.map(|service| annotations::written(&service.metadata));
         if let Some(written) = written.filter(|written| !written.is_empty()) {
-            annotated.push((key.clone(), written));
+            annotated.push((key, written));
         }
     }
     annotated
@@ -65,7 +65,7 @@ fn set_scheme(forward: &mut Forward, service: &Key, annotation: &Written) -> Res
     };
     for destination in &mut forward.destinations {
         if let Some(upstream) = &mut destination.upstream
-            && upstream.target.service == *service
+            && upstream.target.named_service() == *service
         {
             set(&mut upstream.transport);
         }
