@@ -1,6 +1,8 @@
 //! ingress-nginx's annotations. The same requests go to edgepod, and to Debian's nginx with what
 //! ingress-nginx would make of the same Ingresses.
 
+mod backends;
+
 use crate::support::*;
 use edgepod_lab::echo::Echo;
 use edgepod_lab::http::{Body, Reply, dial, fetch, full};
