@@ -6,10 +6,10 @@ use super::{ANN, put_users, request, with};
 use crate::support::*;
 use crate::traefik::definition;
 use edgepod_lab::echo::Echo;
-use edgepod_lab::http::{Server, respond, serve};
+use edgepod_lab::http::{Body, Server, respond, serve};
 use edgepod_lab::pki::{Authority, Identity};
 use edgepod_lab::sandbox;
-use http::Request;
+use http::{Request, Response};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use std::collections::BTreeSet;
@@ -59,7 +59,7 @@ impl Failing {
     async fn answer(
         notes: Arc<Mutex<Vec<String>>>,
         request: Request<Incoming>,
-    ) -> anyhow::Result<http::Response<edgepod_lab::http::Body>> {
+    ) -> anyhow::Result<Response<Body>> {
         let (head, body) = request.into_parts();
         let bytes = body.collect().await?.to_bytes().len();
         let host = head.headers["host"].to_str()?;
@@ -98,6 +98,17 @@ fn a_mirror_gets_a_copy_of_what_passes_the_guards(lab: &Lab) {
     assert_eq!(
         mirror.take_notes(),
         ["POST mirrored.example.com/a?9 with 9 bytes"]
+    );
+
+    let rewriting =
+        format!("{{{target}, rewrite-target: /new, auth-type: basic, auth-secret: users}}");
+    publish(lab, "rewritten", "app", &rewriting);
+    let reply = lab.send(request("GET rewritten/old?a", &[ANN]));
+    assert_eq!(reply.json()["path"], "/new?a");
+    wait_until("the copy arrives", || mirror.count() > 0);
+    assert_eq!(
+        mirror.take_notes(),
+        ["GET rewritten.example.com/new?a with 0 bytes"]
     );
 
     drop(mirror.server);
