@@ -11,10 +11,11 @@ pub use install::render_chart;
 pub use objects::documents;
 
 use crate::pki::Authority;
-use crate::process::{Process, tool};
+use crate::process::{Process, output, tool};
 use crate::wait_until;
 use base64::{Engine, prelude::BASE64_STANDARD};
 use kube::config::{KubeConfigOptions, Kubeconfig};
+use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 use std::fs;
 use std::net::TcpListener;
@@ -22,6 +23,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use tokio::runtime::Handle;
 
+const ETCD_BACKUP: &str = "etcd-backup";
 const AUDIT_POLICY: &str = "audit.json";
 /// The files that these name lie in the cluster's folder.
 const API_SERVER_FLAGS: [&str; 15] = [
@@ -52,7 +54,7 @@ pub struct Cluster {
     etcd_url: String,
     api_server: Option<Process>,
     controllers: Option<Process>,
-    etcd: Process,
+    etcd: Option<Process>,
 }
 
 pub fn free_port() -> u16 {
@@ -73,7 +75,7 @@ impl Cluster {
             port,
             runtime: runtime.clone(),
             client: client(runtime, &folder.join("kubeconfig")),
-            etcd: start_etcd(folder, &etcd_url),
+            etcd: Some(start_etcd(folder, &etcd_url)),
             etcd_url,
             api_server: None,
             controllers: None,
@@ -129,6 +131,28 @@ impl Cluster {
         self.api_server = None;
     }
 
+    /// Copies etcd's files as they are now.
+    pub fn back_up_etcd(&self) {
+        let etcd = self.etcd.as_ref().unwrap();
+        etcd.signal(Signal::SIGSTOP);
+        let mut copy = Command::new("cp");
+        output(
+            copy.current_dir(&self.folder)
+                .args(["-a", "etcd", ETCD_BACKUP]),
+        );
+        etcd.signal(Signal::SIGCONT);
+    }
+
+    /// Puts that copy back, so that resource versions go back too.
+    pub fn restore_etcd(&mut self) {
+        self.stop_api_server();
+        self.etcd = None;
+        fs::remove_dir_all(self.folder.join("etcd")).unwrap();
+        fs::rename(self.folder.join(ETCD_BACKUP), self.folder.join("etcd")).unwrap();
+        self.etcd = Some(start_etcd(&self.folder, &self.etcd_url));
+        self.start_api_server();
+    }
+
     /// Restarts the API server, which then records every write.
     pub fn start_audit(&mut self) {
         let writes = ["create", "update", "patch", "delete", "deletecollection"];
@@ -165,7 +189,7 @@ impl Cluster {
 
     /// The process ids of the API server and etcd.
     pub fn pids(&self) -> Vec<i32> {
-        let processes = self.api_server.iter().chain([&self.etcd]);
+        let processes = self.api_server.iter().chain(&self.etcd);
         processes.map(Process::pid).collect()
     }
 
