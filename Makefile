@@ -132,7 +132,7 @@ deploy: install ## Install the chart in the current cluster; IMG=repository:tag 
 undeploy: ## Uninstall the chart. Nothing is deleted at Cloudflare
 	helm uninstall edgepod --namespace $(NAMESPACE) --ignore-not-found --wait
 
-# Their objects have finalizers, so the CRDs would hang, or a running controller would delete tunnels and records.
+# Their objects have finalizers, so the CRDs would hang, or else their tunnels and records would be left at Cloudflare.
 uninstall: ## Delete edgepod's CRDs, after `edgepod uninstall` has released their objects
 	@! kubectl get cloudflaretunnels,cloudflareds,dnsrecords,cloudflareloadbalancers,cloudflareaccesspolicies -A -o jsonpath='{..finalizers}' 2>/dev/null | grep -q unmango || \
 		{ echo 'Some objects still stand for things at Cloudflare. Run `edgepod uninstall` first.' >&2; exit 1; }

@@ -1473,10 +1473,12 @@ spec:
                 format: int32
                 nullable: true
                 type: integer
-              given:
-                description: The tunnel came by its token, and so runs without Cloudflare's API.
+              givenToken:
+                description: >-
+                  A digest of the token by which the tunnel came, if it can so run without
+                  Cloudflare's API.
                 nullable: true
-                type: boolean
+                type: string
               hasRoutes:
                 description: The tunnel may have private network routes that edgepod made.
                 nullable: true

@@ -71,6 +71,14 @@ pub struct AccessSpec {
 }
 
 impl AccessSpec {
+    /// Whether it says who may come in, beside an application that decides that by itself. The API
+    /// server refuses this, but a file may have it.
+    pub fn is_contradictory(&self) -> bool {
+        let shapes_login =
+            self.allow.is_some() || self.login_from.is_some() || self.session_duration.is_some();
+        self.application.is_some() && shapes_login
+    }
+
     pub fn guarded_paths(&self) -> PathSet {
         PathSet::new(&self.paths, &self.bypass)
     }
@@ -166,4 +174,10 @@ pub struct AccessMemory {
     /// The audience of each hostname's application.
     #[serde(default)]
     pub applications: BTreeMap<String, String>,
+}
+
+impl AccessMemory {
+    pub fn has_audience(&self, audience: &str) -> bool {
+        self.applications.values().any(|known| known == audience)
+    }
 }

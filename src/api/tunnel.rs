@@ -248,8 +248,8 @@ pub struct TunnelMemory {
     pub pending_name: Option<String>,
     /// The tunnel was there first, and is never deleted.
     pub adopted: Option<bool>,
-    /// The tunnel came by its token, and so runs without Cloudflare's API.
-    pub given: Option<bool>,
+    /// A digest of the token by which the tunnel came, if it can so run without Cloudflare's API.
+    pub given_token: Option<String>,
     /// Digests of the rules that edgepod wrote, which tell them from someone else's.
     pub written_rules: Option<Vec<String>>,
     /// None of those rules was hand-written.
@@ -312,7 +312,7 @@ impl TunnelSeen {
 
 impl TunnelMemory {
     pub fn is_given(&self) -> bool {
-        self.given == Some(true)
+        self.given_token.is_some()
     }
 
     /// Whether there can be anything at Cloudflare to clean up.

@@ -7,7 +7,7 @@ use crate::cloudflare::Change;
 use crate::cloudflare::account::{Reach, reach};
 use crate::enroll::Site;
 use crate::enroll::files::{self, File};
-use crate::enroll::make::{Maker, NodeWish, Tokens, Wishes};
+use crate::enroll::make::{Maker, NodeHosts, NodeWish, Tokens, Wishes};
 use crate::enroll::undo::Remover;
 use crate::model::hostname::Host;
 use anyhow::{Context, anyhow, bail, ensure};
@@ -83,15 +83,15 @@ struct Allowed {
 
 pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
     survey::log_warnings();
-    let site = Site {
+    let remote_site = Site {
         name: arguments.site.clone(),
         namespace: arguments.namespace.clone(),
     };
     if arguments.undo {
-        return undo(&arguments, &site).await;
+        return undo(&arguments, &remote_site).await;
     }
 
-    let wishes = arguments.wishes(&site)?;
+    let wishes = arguments.wishes(&remote_site)?;
     let client = arguments.cloudflare.client_with_token(Mode::Apply)?;
     let reach = reach(&client).await.map_err(|error| error.fault())?;
     let hostnames: Vec<String> = wishes.hosts().map(ToString::to_string).collect();
@@ -102,7 +102,7 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
         account: &arguments.account(&reach, &hostnames)?,
         changes: &mut changes,
     };
-    let outcome = maker.make(&site, &wishes).await;
+    let outcome = maker.make(&remote_site, &wishes).await;
     for change in &changes {
         eprintln!("{change}");
     }
@@ -110,11 +110,15 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
     if changes.is_empty() {
         eprintln!(
             "Site {} is enrolled already; nothing has changed.",
-            site.name
+            remote_site.name
         );
     }
+    if arguments.rotate && !enrolment.other_nodes.is_empty() {
+        let nodes = enrolment.other_nodes.join(",");
+        eprintln!("Some nodes keep their tokens. To rotate those too, add --node {nodes}");
+    }
 
-    let files = files::of(&site, &enrolment)?;
+    let files = files::of(&remote_site, &enrolment)?;
     match &arguments.output_dir {
         Some(folder) => write_all(folder, &files),
         None => print_all(&files),
@@ -122,7 +126,7 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
 }
 
 impl Arguments {
-    fn wishes(&self, site: &Site) -> anyhow::Result<Wishes> {
+    fn wishes(&self, remote_site: &Site) -> anyhow::Result<Wishes> {
         let allow = Allow {
             emails: self.allow.allow_emails.clone(),
             email_domains: self.allow.allow_email_domains.clone(),
@@ -132,16 +136,10 @@ impl Arguments {
         };
         let mut nodes = Vec::new();
         for name in self.node.iter().unique() {
-            let domain = self.domain.as_ref();
-            let domain = domain.context("a node needs hostnames; add --domain example.com")?;
-            ensure!(
-                allow != Allow::default(),
-                "no one could use the nodes' hostnames; add --allow-emails, or another --allow flag"
-            );
+            let hosts = self.node_hosts(remote_site, name, &allow)?;
             nodes.push(NodeWish {
                 name: name.clone(),
-                ssh: site.rescue_host(name, "ssh", domain)?,
-                api: site.rescue_host(name, "api", domain)?,
+                hosts,
             });
         }
         let tokens = match (self.rotate, self.disconnect) {
@@ -157,6 +155,28 @@ impl Arguments {
         })
     }
 
+    fn node_hosts(
+        &self,
+        remote_site: &Site,
+        node: &str,
+        allow: &Allow,
+    ) -> anyhow::Result<Option<NodeHosts>> {
+        let admits_anyone = *allow != Allow::default();
+        if self.rotate && self.domain.is_none() && !admits_anyone {
+            return Ok(None);
+        }
+        let domain = self.domain.as_ref();
+        let domain = domain.context("a node needs hostnames; add --domain example.com")?;
+        ensure!(
+            admits_anyone,
+            "no one could use the nodes' hostnames; add --allow-emails, or another --allow flag"
+        );
+        Ok(Some(NodeHosts {
+            ssh: remote_site.rescue_host(node, "ssh", domain)?,
+            api: remote_site.rescue_host(node, "api", domain)?,
+        }))
+    }
+
     fn account(&self, reach: &Reach, hostnames: &[String]) -> anyhow::Result<String> {
         match self.cloudflare.account_id() {
             Some(account) => Ok(account),
@@ -165,9 +185,9 @@ impl Arguments {
     }
 }
 
-async fn undo(arguments: &Arguments, site: &Site) -> anyhow::Result<()> {
+async fn undo(arguments: &Arguments, remote_site: &Site) -> anyhow::Result<()> {
     let mut out = io::stdout();
-    let planned = remove(arguments, site, Mode::DryRun).await?;
+    let planned = remove(arguments, remote_site, Mode::DryRun).await?;
     for change in &planned {
         writeln!(out, "{change}")?;
     }
@@ -175,19 +195,23 @@ async fn undo(arguments: &Arguments, site: &Site) -> anyhow::Result<()> {
         writeln!(
             out,
             "Site {} has nothing at Cloudflare to remove.",
-            site.name
+            remote_site.name
         )?;
         return Ok(());
     }
     if !arguments.yes && !output::user_confirms("Remove them?")? {
         bail!("nothing was removed; add --yes to go ahead");
     }
-    remove(arguments, site, Mode::Apply).await?;
+    remove(arguments, remote_site, Mode::Apply).await?;
     writeln!(out, "Removed.")?;
     Ok(())
 }
 
-async fn remove(arguments: &Arguments, site: &Site, mode: Mode) -> anyhow::Result<Vec<Change>> {
+async fn remove(
+    arguments: &Arguments,
+    remote_site: &Site,
+    mode: Mode,
+) -> anyhow::Result<Vec<Change>> {
     let client = arguments.cloudflare.client_with_token(mode)?;
     let reach = reach(&client).await.map_err(|error| error.fault())?;
     let account = arguments.account(&reach, arguments.domain.as_slice())?;
@@ -195,7 +219,7 @@ async fn remove(arguments: &Arguments, site: &Site, mode: Mode) -> anyhow::Resul
     let mut remover = Remover {
         client: &client,
         reach: &reach,
-        site,
+        site: remote_site,
         changes: &mut changes,
     };
     let outcome = remover.remove(&account, &arguments.node).await;

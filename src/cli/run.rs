@@ -100,6 +100,7 @@ pub async fn run(mut arguments: Arguments, role: Role) -> anyhow::Result<()> {
         arguments.pod.pod_ips.push(node_ip);
     }
     if let Some(folder) = &arguments.manifests {
+        anyhow::ensure!(role == Role::Edge, "--manifests is for `edgepod run`");
         return run_standalone(&arguments, folder).await;
     }
     let pod = &arguments.pod;

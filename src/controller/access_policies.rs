@@ -58,7 +58,9 @@ impl Reconciler<Moment> for AccessPolicies<'_> {
     async fn reconcile(&self, moment: &Moment, (): &(), policies: &mut ByUid) -> Next {
         metrics::reconcile("access");
         let mut before = std::mem::take(policies);
-        let mut readings = Readings::default();
+        let published = moment.view.translation.published.iter();
+        let hosts = published.map(|part| part.host.to_string());
+        let mut readings = Readings::for_cluster(hosts.collect());
         for plan in plans(moment) {
             let uid = &plan.object.metadata.uid;
             let mut memory = match before.remove(uid) {
@@ -111,7 +113,10 @@ impl AccessPolicies<'_> {
             return Ok(());
         }
         let policy = &plan.object;
-        let needs_api = policy.spec.application.is_none() || memory.account_id.is_some();
+        let needs_api = match &policy.spec.application {
+            Some(named) => memory.account_id.is_some() && !memory.has_audience(&named.audience),
+            None => true,
+        };
         let reach = if needs_api {
             moment.grant.reach.clone()?
         } else {

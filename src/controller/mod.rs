@@ -123,7 +123,11 @@ impl Controller<'_> {
     /// Runs all that needs the API server, until what is known of the cluster may be out of date.
     async fn control(&self, connection: &Connection, extras: &Extras) {
         let started = CancellationToken::new();
-        let cache = Cache::watching_after(connection.client.clone(), started.clone());
+        let cache = Cache::watching_after(
+            connection.client.clone(),
+            started.clone(),
+            extras.survivors.clone(),
+        );
         let translator = Translator {
             settings: &self.settings,
             locator: &self.locator,

@@ -8,14 +8,14 @@ use super::token::{Grant, TokenWatcher};
 use super::view::View;
 use crate::channel;
 use crate::cluster::connect::Locator;
-use crate::cluster::watch::Cache;
+use crate::cluster::watch::{Cache, Survivors};
 use crate::dataplane::DataPlane;
 use crate::handoff::{CONTROL, hub::Hub, placement};
 use crate::model::edge_news::EdgeNews;
 use crate::model::{DRY_RUN, Fault, Key, Kind, Model, Verdicts};
 use crate::telemetry::metrics;
-use crate::translate::{Metadata, Snapshot};
-use std::cell::RefCell;
+use crate::translate::Snapshot;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
@@ -27,12 +27,17 @@ use tokio::time::{Instant, sleep, timeout};
 const MAX_WAITS: usize = 2;
 /// How often a pod that has no view yet says what it is waiting for.
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(2);
+/// How long the last model stays while the default tunnel's object is made again.
+const REMAKING_PATIENCE: Duration = Duration::from_secs(15);
 
 /// What a translation reads beside the watched kinds. It outlives a lost API server.
 #[derive(Default)]
 pub(super) struct Extras {
     pub resolver: Resolver,
     pub reader: Reader,
+    pub survivors: Survivors,
+    /// Since when the default tunnel has been without its listener.
+    default_tunnel_lost: Cell<Option<Instant>>,
     pub refused_services: watch::Sender<BTreeMap<Key, String>>,
 }
 
@@ -198,10 +203,10 @@ impl Translator<'_> {
                 .default_tunnel_fault(view)
                 .is_some_and(|fault| fault.reason() == DRY_RUN);
         let default = view
-            .snapshot
+            .translation
             .tunnels
             .get(&self.settings.translation.default_tunnel());
-        let awaits_default_tunnel = default.is_none_or(|tunnel| !tunnel.metadata.is_terminating());
+        let is_meant_to_serve = default.is_none_or(|plan| plan.role.leads_to_envoy());
         let whole = Arc::make_mut(&mut view.whole);
         if is_only_planned {
             // A dry run makes no tunnel to connect to. Its work is done once it has said so.
@@ -214,7 +219,7 @@ impl Translator<'_> {
         self.plane.saved.send_replace(None);
         if let Some(last) = &last {
             whole.keep_last_good_rules(last);
-            if awaits_default_tunnel && whole.has_lost_required_tunnel(last) {
+            if is_meant_to_serve && self.awaits_default_tunnel(whole, last) {
                 whole.clone_from(last);
             }
         }
@@ -229,6 +234,19 @@ impl Translator<'_> {
             view.whole = last;
         }
         self.last_whole.replace(Some(view.whole.clone()));
+    }
+
+    /// A new object has no port until one is recorded, and a model without it would stop the tunnel.
+    fn awaits_default_tunnel(&self, model: &Model, last: &Model) -> bool {
+        let lost = &self.extras.default_tunnel_lost;
+        if !model.has_lost_required_tunnel(last) {
+            lost.set(None);
+            return false;
+        }
+        let since = lost.get().unwrap_or_else(Instant::now);
+        lost.set(Some(since));
+        self.cache.touch_soon();
+        since.elapsed() < REMAKING_PATIENCE
     }
 
     /// Gives this pod's data plane and each tunnel's proxies their parts of the model.

@@ -18,16 +18,19 @@ pub struct File {
     pub text: String,
 }
 
-pub fn of(site: &Site, enrolment: &Enrolment) -> anyhow::Result<Vec<File>> {
+pub fn of(remote_site: &Site, enrolment: &Enrolment) -> anyhow::Result<Vec<File>> {
     let secret = json!({
         "apiVersion": "v1",
         "kind": "Secret",
-        "metadata": {"name": "cloudflare", "namespace": site.namespace},
+        "metadata": {"name": "cloudflare", "namespace": remote_site.namespace},
         "stringData": {"TUNNEL_TOKEN": enrolment.token.whole},
     });
     let mut files = vec![
         yaml("secret.yaml".into(), &[secret])?,
-        yaml("values.yaml".into(), &[json!({"clusterName": site.name})])?,
+        yaml(
+            "values.yaml".into(),
+            &[json!({"clusterName": remote_site.name})],
+        )?,
     ];
     for node in &enrolment.nodes {
         let folder = PathBuf::from(&node.wish.name);
@@ -35,8 +38,11 @@ pub fn of(site: &Site, enrolment: &Enrolment) -> anyhow::Result<Vec<File>> {
             path: folder.join(TOKEN_FILE),
             text: format!("{}\n", node.token.whole.expose()),
         });
-        let ssh = stream(node, "ssh", &node.wish.ssh, SSH_PORT);
-        let api = stream(node, "api", &node.wish.api, API_PORT);
+        let Some(hosts) = &node.wish.hosts else {
+            continue;
+        };
+        let ssh = stream(node, "ssh", &hosts.ssh, SSH_PORT);
+        let api = stream(node, "api", &hosts.api, API_PORT);
         let path = folder.join(MANIFESTS_FOLDER).join("rescue.yaml");
         files.push(yaml(path, &[ssh, api].concat())?);
     }

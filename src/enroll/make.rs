@@ -7,7 +7,7 @@ use crate::cloudflare::account::Reach;
 use crate::cloudflare::dns::{self, Limits, Outcome, Syncer};
 use crate::cloudflare::{Change, Client, Error, NoJournal, access, tunnel};
 use crate::model::dns::{Desired, Intent, RecordValue, Want, tunnel_target, zone_of};
-use crate::model::fault::CloudflareFault;
+use crate::model::fault::{CloudflareFault, TokenFault};
 use crate::model::hostname::Host;
 use crate::model::{Fault, TunnelToken};
 use crate::translate::naming::record_key;
@@ -25,6 +25,11 @@ pub struct Wishes {
 
 pub struct NodeWish {
     pub name: String,
+    /// With none, only the node's token is rotated.
+    pub hosts: Option<NodeHosts>,
+}
+
+pub struct NodeHosts {
     pub ssh: Host,
     pub api: Host,
 }
@@ -40,6 +45,8 @@ pub enum Tokens {
 pub struct Enrolment<'w> {
     pub token: TunnelToken,
     pub nodes: Vec<EnrolledNode<'w>>,
+    /// The site's nodes that this run did not name.
+    pub other_nodes: Vec<String>,
 }
 
 pub struct EnrolledNode<'w> {
@@ -58,7 +65,8 @@ pub struct Maker<'a> {
 
 impl Wishes {
     pub fn hosts(&self) -> impl Iterator<Item = &Host> {
-        let of_nodes = self.nodes.iter().flat_map(|node| [&node.ssh, &node.api]);
+        let of_nodes = self.nodes.iter().flat_map(|node| &node.hosts);
+        let of_nodes = of_nodes.flat_map(|hosts| [&hosts.ssh, &hosts.api]);
         self.hostnames.iter().chain(of_nodes)
     }
 }
@@ -66,7 +74,7 @@ impl Wishes {
 impl Maker<'_> {
     pub async fn make<'w>(
         &mut self,
-        site: &Site,
+        remote_site: &Site,
         wishes: &'w Wishes,
     ) -> Result<Enrolment<'w>, Error> {
         // A slip in a hostname must not leave half a site behind.
@@ -77,27 +85,47 @@ impl Maker<'_> {
             }
         }
 
-        let cluster = site.cluster_tunnel();
+        let names = tunnel::names(self.client, self.account).await?;
+        let mut enrolled: BTreeSet<&str> = names
+            .iter()
+            .filter_map(|name| remote_site.node_of(name))
+            .collect();
+        for wish in &wishes.nodes {
+            let was_enrolled = enrolled.remove(wish.name.as_str());
+            if wish.hosts.is_none() && !was_enrolled {
+                let node = wish.name.clone();
+                return Err(Fault::from(TokenFault::NodeNotEnrolled { node }).into());
+            }
+        }
+
+        let cluster = remote_site.cluster_tunnel();
         let token = self.tunnel(&cluster, wishes.tokens).await?;
         self.records(&cluster, &token, wishes.hostnames.iter())
             .await?;
 
         let mut nodes = Vec::new();
         for wish in &wishes.nodes {
-            let tunnel = site.node_tunnel(&wish.name);
+            let tunnel = remote_site.node_tunnel(&wish.name);
             let token = self.tunnel(&tunnel, wishes.tokens).await?;
-            let hosts = [&wish.ssh, &wish.api];
-            self.records(&tunnel, &token, hosts.into_iter()).await?;
-            let access = self
-                .applications(&tunnel, &token, hosts, &wishes.allow)
-                .await?;
+            let mut access = AccessMemory::default();
+            if let Some(NodeHosts { ssh, api }) = &wish.hosts {
+                self.records(&tunnel, &token, [ssh, api].into_iter())
+                    .await?;
+                access = self
+                    .applications(&tunnel, &token, [ssh, api], &wishes.allow)
+                    .await?;
+            }
             nodes.push(EnrolledNode {
                 wish,
                 token,
                 access,
             });
         }
-        Ok(Enrolment { token, nodes })
+        Ok(Enrolment {
+            token,
+            nodes,
+            other_nodes: enrolled.into_iter().map(String::from).collect(),
+        })
     }
 
     async fn tunnel(&mut self, tunnel: &Tunnel, tokens: Tokens) -> Result<TunnelToken, Error> {

@@ -25,6 +25,7 @@ pub struct Tunnel {
     pub name: String,
 }
 
+/// With no cluster to tell this site from others, a text that has its name stands in for the UID.
 impl Site {
     /// It has the marks that the cluster itself would give it, so that an API token that comes later
     /// finds the records its own.

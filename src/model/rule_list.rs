@@ -65,10 +65,11 @@ impl ListedRule {
     /// Whether it leads where `ours` does, and lets no one through whom `ours` would stop.
     pub fn stands_in_for(&self, ours: &Self) -> bool {
         let service = self.service.replace("://localhost:", "://127.0.0.1:");
-        service == ours.service && self.is_as_strict_as(ours)
+        service == ours.service && self.has_login_of(ours)
     }
 
-    pub fn is_as_strict_as(&self, ours: &Self) -> bool {
+    /// Any rule has the login of one that demands none.
+    pub fn has_login_of(&self, ours: &Self) -> bool {
         let (login, wanted) = (&self.origin_request.access, &ours.origin_request.access);
         !wanted.required || login == wanted
     }

@@ -62,7 +62,7 @@ impl Rules {
             let host = Host::parse(Some(&theirs.hostname)).ok();
             let rule = host.and_then(|host| ours.rule_for(&host));
             let is_kept =
-                rule.is_some_and(|rule| theirs.stands_in_for(rule) && rule.is_as_strict_as(theirs));
+                rule.is_some_and(|rule| theirs.stands_in_for(rule) && rule.has_login_of(theirs));
             is_kept || not_found.contains(theirs)
         })
     }

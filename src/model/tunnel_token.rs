@@ -42,6 +42,10 @@ impl TunnelToken {
             whole: token.clone(),
         })
     }
+
+    pub fn digest(&self) -> String {
+        super::digest(&[self.whole.expose()], 16)
+    }
 }
 
 fn fields(text: &str) -> Option<Fields> {

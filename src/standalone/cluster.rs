@@ -51,8 +51,9 @@ impl Cluster {
         self.remarks.clear();
         for mut manifest in folder.manifests() {
             self.put_in_own_namespace(&mut manifest.object);
-            if !folder.lost_guards.is_empty() {
-                manifest.object["metadata"]["annotations"][names::ACCESS] = json!("required");
+            if folder.lacks_safe_set {
+                let closing = json!({"metadata": {"annotations": {names::ACCESS: "required"}}});
+                json_patch::merge(&mut manifest.object, &closing);
             }
             self.apply(manifest);
         }
@@ -140,7 +141,7 @@ impl Cluster {
         let rules = news.and_then(|news| news.rules.as_ref());
         let status = json!({
             "id": token.id,
-            "given": true,
+            "givenToken": token.digest(),
             "remoteConfig": matches!(rules, Some(RulesInForce::Remote(_))),
         });
         self.server.set_status("CloudflareTunnel", &tunnel, status);

@@ -22,11 +22,12 @@ pub struct Folder {
     good: BTreeMap<PathBuf, Vec<Value>>,
     /// Why the present version of a file, or a part of the folder, cannot be used.
     pub broken: BTreeMap<PathBuf, String>,
-    /// Files that were broken at the start, and may hold a policy that guards other files' objects.
+    /// Broken files that have no good version, and may hold a policy for other files' objects.
     pub lost_guards: BTreeSet<PathBuf>,
-    /// What the last scan found, and what was there when the files were last read.
-    seen: Option<Listing>,
-    read: Option<Listing>,
+    /// A guard has been lost since the start, so no set of objects is known to be safe to serve.
+    pub lacks_safe_set: bool,
+    last_seen: Option<Listing>,
+    last_read: Option<Listing>,
 }
 
 #[derive(Clone, Default, PartialEq)]
@@ -47,8 +48,13 @@ struct Stamp {
 
 impl Folder {
     pub fn open(path: &Path, state_dir: &Path) -> anyhow::Result<Self> {
-        fs::read_dir(path)
-            .with_context(|| format!("cannot read --manifests {}", path.display()))?;
+        fs::read_dir(path).with_context(|| {
+            format!(
+                "cannot read --manifests {} as user {}",
+                path.display(),
+                nix::unistd::geteuid()
+            )
+        })?;
         let saved = state_dir.join(SAVED);
         let text = fs::read(&saved).unwrap_or_default();
         Ok(Self {
@@ -58,8 +64,9 @@ impl Folder {
             good: serde_json::from_slice(&text).unwrap_or_default(),
             broken: BTreeMap::new(),
             lost_guards: BTreeSet::new(),
-            seen: None,
-            read: None,
+            lacks_safe_set: false,
+            last_seen: None,
+            last_read: None,
         })
     }
 
@@ -75,28 +82,32 @@ impl Folder {
     /// Returns whether the files were read again. After the first time, that happens once two scans
     /// in a row have found the same, so that files which are copied together count together.
     pub fn scan(&mut self) -> bool {
-        let listing = self.list();
-        let before = self.seen.replace(listing.clone());
-        let is_first = before.is_none();
-        if !is_first && (before.as_ref() != Some(&listing) || self.read == before) {
+        let listing = Some(self.list());
+        let is_first = self.last_seen.is_none();
+        let has_settled = listing == self.last_seen;
+        self.last_seen = listing;
+        if !is_first && (!has_settled || self.last_seen == self.last_read) {
             return false;
         }
+        self.last_read.clone_from(&self.last_seen);
 
-        self.read_all(&listing);
-        if is_first {
-            let unknown = self
-                .broken
-                .keys()
-                .filter(|path| !self.good.contains_key(*path));
-            self.lost_guards = unknown
-                .filter(|path| may_hold_policy(path))
-                .cloned()
-                .collect();
+        let good = self.read_all(&self.last_seen.clone().unwrap_or_default());
+        let has_no_version = |path: &&PathBuf| !good.keys().any(|known| known.starts_with(path));
+        let unknown = self.broken.keys().filter(has_no_version);
+        self.lost_guards = unknown
+            .filter(|path| may_hold_policy(path))
+            .cloned()
+            .collect();
+
+        let is_whole = self.lost_guards.is_empty();
+        if is_first || is_whole {
+            self.lacks_safe_set = !is_whole;
         }
-        self.lost_guards
-            .retain(|path| self.broken.contains_key(path));
-        self.read = Some(listing);
-        self.save();
+        // The objects that are served stay as they are, since an edit might need the lost guard.
+        if is_whole || self.lacks_safe_set {
+            self.good = good;
+            self.save();
+        }
         true
     }
 
@@ -115,7 +126,8 @@ impl Folder {
                         inode: metadata.ino(),
                         length: metadata.len(),
                         changed: (metadata.ctime(), metadata.ctime_nsec()),
-                        is_unclosed: writers.is_some_and(|it| it.is_unclosed(entry.path())),
+                        is_unclosed: writers
+                            .is_some_and(|writers| writers.is_unclosed(entry.path())),
                     };
                     listing.files.insert(entry.into_path(), stamp);
                 }
@@ -129,9 +141,11 @@ impl Folder {
         listing
     }
 
-    fn read_all(&mut self, listing: &Listing) {
+    /// Notes the broken files, and returns the newest good version of each file.
+    fn read_all(&mut self, listing: &Listing) -> BTreeMap<PathBuf, Vec<Value>> {
+        let mut good = self.good.clone();
         // A file that could not be listed has not been deleted.
-        self.good.retain(|path, _| {
+        good.retain(|path, _| {
             let mut failures = listing.failures.keys();
             listing.files.contains_key(path) || failures.any(|failed| path.starts_with(failed))
         });
@@ -139,13 +153,14 @@ impl Folder {
         for (path, stamp) in &listing.files {
             match read_file(path, *stamp) {
                 Ok(objects) => {
-                    self.good.insert(path.clone(), objects);
+                    good.insert(path.clone(), objects);
                 }
                 Err(why) => {
                     self.broken.insert(path.clone(), format!("{why:#}"));
                 }
             }
         }
+        good
     }
 
     pub fn has_good_version(&self, path: &Path) -> bool {
@@ -189,10 +204,11 @@ fn read_file(path: &Path, stamp: Stamp) -> anyhow::Result<Vec<Value>> {
     Ok(objects)
 }
 
-/// Every kind that guards an object from outside has that word in its name.
+/// Every kind that guards an object from outside has that word in its name. A power cut can leave
+/// any file with no bytes at all.
 fn may_hold_policy(path: &Path) -> bool {
     match fs::read(path) {
-        Ok(bytes) => encoding_rs::UTF_8.decode(&bytes).0.contains("Policy"),
+        Ok(bytes) => bytes.is_empty() || encoding_rs::UTF_8.decode(&bytes).0.contains("Policy"),
         Err(_) => true,
     }
 }
@@ -267,8 +283,26 @@ mod tests {
         folder.scan();
         assert_eq!(Vec::from_iter(&folder.lost_guards), [&policy]);
 
+        assert!(folder.lacks_safe_set);
+
         fs::remove_file(&policy).unwrap();
         names(&mut folder);
-        assert!(folder.lost_guards.is_empty());
+        assert!(folder.lost_guards.is_empty() && !folder.lacks_safe_set);
+    }
+
+    #[test]
+    fn no_edit_is_served_beside_a_new_policy_that_is_broken() {
+        let [files, state] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+        let write = |name, text: &str| fs::write(files.path().join(name), text).unwrap();
+        write("a.yaml", &service("old"));
+        let mut folder = Folder::open(files.path(), state.path()).unwrap();
+        assert_eq!(names(&mut folder), ["old"]);
+
+        write("b.yaml", &service("new"));
+        write("c.yaml", "kind: RoutePolicy\nspec: [");
+        assert_eq!(names(&mut folder), ["old"]);
+        assert!(!folder.lacks_safe_set);
+        write("c.yaml", &service("mended"));
+        assert_eq!(names(&mut folder), ["old", "new", "mended"]);
     }
 }

@@ -39,10 +39,13 @@ impl Notices {
 
     fn add_files(&mut self, folder: &Folder) {
         for (path, why) in &folder.broken {
-            let effect = if folder.has_good_version(path) {
-                "Its last good version is served"
-            } else if folder.lost_guards.contains(path) {
+            let is_lost_guard = folder.lost_guards.contains(path);
+            let effect = if is_lost_guard && folder.lacks_safe_set {
                 "It may hold a guard, so only what Access guards is served"
+            } else if is_lost_guard {
+                "It may hold a guard, so no edit is served until it is mended"
+            } else if folder.has_good_version(path) {
+                "Its last good version is served, until the next reboot"
             } else {
                 "It is left out"
             };
@@ -60,7 +63,7 @@ impl Notices {
                 );
                 continue;
             }
-            for fault in &plan.faults {
+            for fault in plan.faults.iter().chain(&plan.needs_api()) {
                 self.warn(&tunnel, fault);
             }
             let news = cluster.snapshot().edge_news.get(&key.to_string());

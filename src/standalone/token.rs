@@ -29,7 +29,12 @@ impl Token {
         let token = match self.source.read_tunnel_token().unwrap_or_else(missing) {
             Ok(token) => token,
             Err(fault) => {
-                self.log.warn(&fault);
+                match self.last_good {
+                    Some(_) => self
+                        .log
+                        .warn(format!("{fault}. The last one serves until a restart")),
+                    None => self.log.warn(&fault),
+                }
                 self.fault = Some(fault);
                 return false;
             }

@@ -168,13 +168,9 @@ impl Cloudflared {
         is_late && self.refusal().is_none()
     }
 
-    /// Why the edge has turned the process away, while it is not connected.
+    /// Why the edge has turned the process away, since it was last connected.
     pub fn refusal(&self) -> Option<Refusal> {
-        self.label
-            .refusal
-            .get()
-            .copied()
-            .filter(|_| !self.connected)
+        *self.label.refusal.borrow()
     }
 
     /// Updates `rules`. What was known stays while the process does not answer.
@@ -208,10 +204,11 @@ impl Cloudflared {
             self.connected = reply.status().is_success();
             self.has_answered = true;
         }
-        if self.connected
-            && let Some(deadline) = &mut self.give_up_at
-        {
-            *deadline = Instant::now() + protocol::LONGEST_TRY;
+        if self.connected {
+            self.label.refusal.send_replace(None);
+            if let Some(deadline) = &mut self.give_up_at {
+                *deadline = Instant::now() + protocol::LONGEST_TRY;
+            }
         }
 
         let silence = self.silence.after_probe(reply.is_some());

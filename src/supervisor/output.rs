@@ -6,6 +6,7 @@ use serde_json::{Map, Value};
 use std::io::Write;
 use std::sync::{Arc, OnceLock};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
+use tokio::sync::watch;
 
 /// A longer line is logged in pieces.
 const MAX_LINE_BYTES: u64 = 16 * 1024;
@@ -24,7 +25,7 @@ pub struct Label {
     /// This is set if the child's output shows why it cannot run on this machine.
     pub diagnosis: Arc<OnceLock<&'static str>>,
     /// This is set if a cloudflared's output shows that the edge will not take its token.
-    pub refusal: Arc<OnceLock<Refusal>>,
+    pub refusal: watch::Sender<Option<Refusal>>,
 }
 
 impl Label {
@@ -33,7 +34,7 @@ impl Label {
             child,
             tunnel: Arc::default(),
             diagnosis: Arc::default(),
-            refusal: Arc::default(),
+            refusal: watch::Sender::new(None),
         }
     }
 }
@@ -71,7 +72,7 @@ fn forward_line(line: &[u8], label: &Label) {
     let entry = Entry::new(fields, line);
     entry.log(label);
     if let Some(refusal) = entry.error.as_deref().and_then(Refusal::in_error) {
-        label.refusal.get_or_init(|| refusal);
+        label.refusal.send_replace(Some(refusal));
     }
     if entry.message.contains(NARROW_ADDRESSES_SIGN) {
         let diagnosis = label.diagnosis.get_or_init(|| NARROW_ADDRESSES_DIAGNOSIS);

@@ -35,7 +35,8 @@ impl<'a> Inputs<'a> {
     pub fn token(self, tunnel_id: &str) -> Option<Secret> {
         stored_token(self.snapshot, self.settings, tunnel_id).or_else(|| {
             let mut running = self.snapshot.running.values();
-            let connector = running.find(|it| it.tunnel_id().as_deref() == Some(tunnel_id))?;
+            let connector =
+                running.find(|running| running.tunnel_id().as_deref() == Some(tunnel_id))?;
             Some(connector.token.clone())
         })
     }

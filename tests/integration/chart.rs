@@ -27,6 +27,8 @@ fn every_flag_has_a_variable_and_the_chart_sets_it() {
         .collect();
     // The image decides where its programs are.
     set.extend(["EDGEPOD_ENVOY_PATH", "EDGEPOD_CLOUDFLARED_PATH"]);
+    // A folder takes the place of a cluster, and so of the chart.
+    set.push("EDGEPOD_MANIFESTS");
     set.sort();
     let cli = edgepod::cli::Cli::command();
     let mut flags: Vec<_> = cli

@@ -107,7 +107,12 @@ fn a_site_is_enrolled_served_rotated_and_undone() {
     let mut session = dial(admin.address);
     assert_eq!(exchange(&mut session, "GET /", "a").outcome(), "sshd");
     let old = node.children("cloudflared");
-    enroll(&lab, "site-7", &format!("{flags} --rotate"));
+    let folder = lab.path("site");
+    enroll(
+        &lab,
+        "site-7",
+        &format!("--rotate --node node1 --output-dir {}", folder.display()),
+    );
     wait_until("the new token is in use", || {
         node.children("cloudflared").len() > old.len()
     });
@@ -120,7 +125,10 @@ fn a_site_is_enrolled_served_rotated_and_undone() {
 
     // The cluster still has its old token, as a thief would.
     lab.expect(APP, "app");
-    enroll(&lab, "site-7", "--rotate --disconnect");
+    assert_contains(
+        &enroll(&lab, "site-7", "--rotate --disconnect"),
+        &["add --node node1"],
+    );
     wait_until("it is cut off", || {
         lab.health("/readyz").body.contains("has been rotated")
     });
@@ -178,6 +186,7 @@ fn a_slip_in_the_flags_is_refused_before_anything_is_made() {
             "add --allow-emails",
         ),
         ("enroll a --hostname app.example.net", "none of the zones"),
+        ("enroll a --rotate --node n", "the site has no node n"),
         ("static-pod --env TUNNEL_TOKEN=x", "put the tunnel token in"),
         (
             "run --manifests /nowhere",

@@ -7,6 +7,7 @@ use edgepod_lab::http::{dial, exchange};
 
 const HOST: &str = "app-0.example.com";
 const TUNNEL: &str = "CloudflareTunnel";
+const TUNNELS_CRD: &str = "cloudflaretunnels.cloudflare.unmango.dev";
 const CRD: &str = "CustomResourceDefinition";
 
 /// There are enough hostnames for their deletion to be held.
@@ -76,6 +77,12 @@ fn a_lost_secret_a_bad_api_token_and_a_held_deletion_stop_no_connector() {
         .expect("EdgePod", INSTALL, "Ready", "True/Ready");
 
     let writes = lab.cloudflare().writes();
+    lab.annotate(
+        TUNNEL,
+        DEFAULT_TUNNEL,
+        "cloudflare.unmango.dev/shared",
+        "true",
+    );
     let uid = tunnel_uid(&lab);
     lab.cluster.delete(TUNNEL, DEFAULT_TUNNEL);
     let held = lab
@@ -95,27 +102,36 @@ fn a_lost_secret_a_bad_api_token_and_a_held_deletion_stop_no_connector() {
         .expect(TUNNEL, DEFAULT_TUNNEL, "Ready", "True/Ready");
     load.assert_lossless(&lab);
     assert_eq!(lab.process().children("cloudflared"), connector);
+    let annotations = lab
+        .cluster
+        .field(TUNNEL, DEFAULT_TUNNEL, "/metadata/annotations");
+    assert_eq!(annotations["cloudflare.unmango.dev/shared"], "true");
     assert_eq!(lab.cloudflare().writes(), writes);
 }
 
 #[test]
 fn deleted_crds_take_away_neither_a_hostname_nor_its_guard() {
-    let lab = running();
+    let mut lab = running();
+    lab.cluster.start_controllers();
     let _app = lab.backend("app");
     publish_fifteen(&lab);
     lab.cluster
         .apply(&policy("app-1", "{kind: Ingress, name: app-1}", ""));
     let denied = "{targetRefs: [{kind: Ingress, name: app-2}], addresses: {deny: [0.0.0.0/0]}}";
     lab.cluster.apply(&object("RoutePolicy", "app-2", denied));
-    let guards = || {
+    let guards = |lab: &Lab| {
         let login = exchange(&mut dial(envoy_address()), "GET /", "app-1.example.com");
         (login.status, lab.get("app-2.example.com").status)
     };
-    settles(guards, (401, 403));
+    settles(|| guards(&lab), (401, 403));
     let load = Load::start(&lab, HOST);
     let writes = lab.cloudflare().writes();
     let uid = tunnel_uid(&lab);
 
+    // Kubernetes collects the DnsRecords of a tunnel that is gone.
+    lab.cluster.delete(CRD, TUNNELS_CRD);
+    lab.cluster.expect_gone(CRD, TUNNELS_CRD);
+    settles(|| lab.cluster.list("DnsRecord").len(), 0);
     let crds = lab.cluster.list(CRD);
     let names = || crds.iter().map(|crd| text(&crd["metadata"]["name"]));
     for name in names() {
@@ -125,14 +141,19 @@ fn deleted_crds_take_away_neither_a_hostname_nor_its_guard() {
         lab.cluster.expect_gone(CRD, name);
     }
     assert_unpublishes(&lab, "app-14");
-    assert_eq!(guards(), (401, 403));
+    assert_eq!(guards(&lab), (401, 403));
 
     lab.cluster.install_chart("edgepod-system", &[]);
     await_new_tunnel_object(&lab, &uid);
     await_records(&lab, 14);
-    assert_eq!(guards(), (401, 403));
-    load.assert_lossless(&lab);
+    assert_eq!(guards(&lab), (401, 403));
     assert_eq!(lab.cloudflare().writes(), writes);
+    lab.cluster.stop_api_server();
+    lab.expect_log("lost the API server");
+    lab.cluster.start_api_server();
+    assert_unpublishes(&lab, "app-13");
+    assert_eq!(guards(&lab), (401, 403));
+    load.assert_lossless(&lab);
 
     lab.cluster.apply(&object("RoutePolicy", "app-2", denied));
     lab.cluster.delete("RoutePolicy", "app-2");
@@ -144,8 +165,21 @@ fn a_restored_etcd_is_followed_and_nothing_is_deleted() {
     let mut lab = running();
     let _backends = ["app", "newer"].map(|name| lab.backend(name));
     lab.publish("app", HOST, "app");
-    await_records(&lab, 1);
+    lab.publish("admin", "admin.example.com", "app");
+    lab.cluster
+        .apply(&policy("admin", "{kind: Ingress, name: admin}", ""));
+    lab.cluster
+        .expect("CloudflareAccessPolicy", "admin", "Ready", "True/Ready");
+    await_records(&lab, 2);
     lab.cluster.back_up_etcd();
+    let mut admin = ingress("admin", "admin.example.com", "app");
+    let newer_rule = ingress("admin", "newer-admin.example.com", "app")["spec"]["rules"][0].take();
+    admin["spec"]["rules"]
+        .as_array_mut()
+        .unwrap()
+        .push(newer_rule);
+    lab.put(admin);
+    lab.expect("newer-admin.example.com", "302");
     lab.put(ingress("app", HOST, "newer"));
     lab.publish("newer", "newer.example.com", "newer");
     lab.expect(HOST, "newer");
@@ -157,5 +191,5 @@ fn a_restored_etcd_is_followed_and_nothing_is_deleted() {
     lab.publish("after", "after.example.com", "app");
     assert_eq!(lab.cloudflare().writes().len(), writes.len() + 1);
     let names = lab.cloudflare().record_names();
-    assert_eq!(names.len(), 3, "{names:?}");
+    assert_eq!(names.len(), 5, "{names:?}");
 }

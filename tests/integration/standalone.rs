@@ -92,6 +92,16 @@ fn a_folder_is_served_and_followed_and_a_spoilt_file_changes_nothing() {
     lab.cloudflare().access.rotate_key();
     settles(|| with_service_token(&lab, ADMIN, &laptop), "one");
 
+    let admin = ingress_text("admin", ADMIN, "one") + &login;
+    write(
+        &lab,
+        "manifests/admin.yaml",
+        &format!("{admin}\n  allow: {{emails: [a@b.c]}}"),
+    );
+    lab.expect_log("cannot apply to an application");
+    settles(|| with_service_token(&lab, ADMIN, &laptop), "503");
+    write(&lab, "manifests/admin.yaml", &admin);
+
     let load = Load::start(&lab, APP);
     write(&lab, "manifests/app.yaml", &ingress_text("app", APP, "two"));
     lab.expect(APP, "two");

@@ -1,5 +1,6 @@
 //! A cluster that has a tunnel token, and no API token.
 
+use crate::access::{as_person, policy};
 use crate::handoff::{publish_control, start_client};
 use crate::sites::*;
 use crate::support::*;
@@ -261,4 +262,37 @@ fn each_wrong_token_is_named_for_what_it_is() {
     lab.cluster
         .expect(TUNNEL, DEFAULT_TUNNEL, "Ready", "True/Ready");
     assert_eq!(lab.cloudflare().log.len(), 0, "the API was called");
+}
+
+#[test]
+fn an_install_gives_up_its_api_token_and_keeps_its_tunnel_and_its_application() {
+    let mut lab = lab();
+    lab.open_team_domain();
+    take_api_token_away(&mut lab);
+    write(&lab, "api-token", TOKEN);
+    lab.start_ready();
+    let _app = lab.backend("app");
+    lab.publish("app", APP, "app");
+    lab.cluster
+        .apply(&policy("app", "{kind: Ingress, name: app}", ""));
+    lab.cluster.expect(POLICY, "app", "Ready", "True/Ready");
+    let writes = lab.cloudflare().writes();
+
+    let audience = lab.cloudflare().access.applications[0]["aud"].clone();
+    guard(&lab, "Ingress", "app", TEAM_DOMAIN, text(&audience));
+    lab.cluster.expect(POLICY, "app", "Ready", "True/Ready");
+    let tunnel = lab.cloudflare().tunnel("edgepod-lab").unwrap();
+    write(&lab, "tunnel-token", &tunnel.token());
+    write(&lab, "api-token", "");
+    lab.cluster
+        .expect("EdgePod", INSTALL, "Ready", "True/TunnelTokenOnly");
+    settles(|| as_person(&lab, APP, "me@example.com"), "app");
+    assert_eq!(lab.cloudflare().writes(), writes);
+
+    let routes = json!({"spec": {"routes": [{"network": "10.0.0.0/24"}]}});
+    lab.cluster.patch(TUNNEL, DEFAULT_TUNNEL, routes);
+    let why = lab
+        .cluster
+        .expect(TUNNEL, DEFAULT_TUNNEL, "Ready", "False/NoApiToken");
+    assert_contains(&why, &["not enough for private network routes"]);
 }

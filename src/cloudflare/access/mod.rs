@@ -52,6 +52,10 @@ impl<J: Journal<AccessMemory>> Run<'_, J> {
             return self.remove().await;
         };
         if let Some(application) = &spec.application {
+            if self.memory.has_audience(&application.audience) {
+                // The user has named an application that was made here, and so takes it over.
+                self.memory.account_id = None;
+            }
             self.remove().await?;
             return self.rely_on(application, hosts).await;
         }
@@ -316,7 +320,14 @@ impl<J: Journal<AccessMemory>> Run<'_, J> {
     ) -> Result<(), Error> {
         // A bypass must not make a hole in a login that has become someone else's.
         let logins = self.memory.applications.clone();
+        let published = self.readings.published.clone();
         let is_wanted = |application: &Value| {
+            // After a restore from an older copy, the cluster knows nothing of a newer hostname.
+            let host = objects::host_of(application);
+            let is_unpublished = published.as_ref().is_some_and(|all| !all.contains(host));
+            if is_unpublished && !logins.contains_key(host) {
+                return true;
+            }
             let mut its_hosts = hosts.keys().filter(|host| is_at(application, host));
             match Purpose::of(application) {
                 Purpose::Login => its_hosts.next().is_some(),

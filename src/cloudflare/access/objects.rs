@@ -151,6 +151,12 @@ impl Design<'_> {
     }
 }
 
+/// The hostname of an application that edgepod made.
+pub fn host_of(application: &Value) -> &str {
+    let mut parts = text(&application["domain"]).split('/');
+    parts.next().unwrap_or_default()
+}
+
 /// Whether an application is for exactly this hostname, or for some of its paths.
 pub fn is_at(application: &Value, host: &Host) -> bool {
     paths_at(application, host).next().is_some()

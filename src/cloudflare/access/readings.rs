@@ -16,7 +16,8 @@ use crate::model::dns::is_address;
 use crate::model::hostname::Host;
 use serde::Deserialize;
 use serde_json::Value;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
 use std::time::Duration;
 use tokio::time::Instant;
 
@@ -30,6 +31,8 @@ const SINGLE_LOOKUPS: usize = 8;
 
 #[derive(Default)]
 pub struct Readings {
+    /// The hostnames that the cluster publishes, in a round that is a cluster's.
+    pub(super) published: Option<Arc<HashSet<String>>>,
     /// By account and kind.
     lists: BTreeMap<(String, AccessKind), Reading<Vec<Value>>>,
     /// By account, or by domain where a policy names its team.
@@ -86,6 +89,13 @@ impl<T> Reading<T> {
 }
 
 impl Readings {
+    pub fn for_cluster(published: HashSet<String>) -> Self {
+        Self {
+            published: Some(Arc::new(published)),
+            ..Self::default()
+        }
+    }
+
     /// All of the account's objects of one kind, whoever made them.
     pub(super) async fn list(
         &mut self,

@@ -266,7 +266,8 @@ impl<J: Journal<TunnelMemory>> Run<'_, J> {
 
     async fn rename(&mut self, calls: TunnelCalls<'_>, tunnel: &mut Tunnel) -> Result<(), Error> {
         let name = self.wanted.name_or_default();
-        let keeps_its_name = self.wanted.name.is_none() && self.is_adopted();
+        let keeps_its_name =
+            self.wanted.name.is_none() && (self.is_adopted() || self.memory.is_given());
         if tunnel.name == name || keeps_its_name {
             return Ok(());
         }

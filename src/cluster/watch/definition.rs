@@ -6,18 +6,34 @@ use crate::translate::Metadata;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::{Api, Client};
 use serde::Deserialize;
+use std::time::Duration;
+use tokio::time::sleep;
+
+const RETRY: Duration = Duration::from_secs(1);
 
 pub fn name(collection: &Collection) -> String {
     let resource = &collection.resource;
     format!("{}.{}", resource.plural, resource.group)
 }
 
-/// Whether the CRD is being deleted, or is gone. A role that may not ask is taken to say no.
-pub async fn is_leaving(client: &Client, collection: &Collection) -> bool {
+#[derive(Clone, Copy, PartialEq)]
+pub enum Standing {
+    Present,
+    BeingDeleted,
+    Gone,
+}
+
+/// Asks until there is an answer. For a role that may not ask, the CRD is taken to be there.
+pub async fn standing(client: &Client, collection: &Collection) -> Standing {
     let definitions = Api::<CustomResourceDefinition>::all(client.clone());
-    match definitions.get_metadata(&name(collection)).await {
-        Ok(definition) => definition.metadata.is_terminating(),
-        Err(error) => has_code(&error, 404),
+    loop {
+        match definitions.get_metadata(&name(collection)).await {
+            Ok(crd) if crd.metadata.is_terminating() => return Standing::BeingDeleted,
+            Ok(_) => return Standing::Present,
+            Err(error) if has_code(&error, 404) => return Standing::Gone,
+            Err(error) if has_code(&error, 403) => return Standing::Present,
+            Err(_) => sleep(RETRY).await,
+        }
     }
 }
 

@@ -1,24 +1,34 @@
 //! The watch of one collection, and what it does when the API server will not give it.
 
-use super::definition::{self, Definition};
-use super::survivors::{self, Survivors};
+use super::definition::{self, Definition, Standing};
 use super::{Cache, List, RawObject, cause};
 use crate::api::collection::{Collection, Need, Scope};
 use crate::api::names::{EDGE_PODS_SELECTOR, INSTALL, MANAGED_SELECTOR};
 use crate::backoff::Backoff;
-use crate::cluster::{describe, has_code};
+use crate::cluster::{describe, has_code, write};
 use crate::model::Kind;
 use crate::telemetry::logs::OnChange;
 use crate::translate::Metadata;
+use crate::translate::write::{Write, finalizer_of};
 use futures::StreamExt;
 use kube::Api;
+use kube::api::ListParams;
 use kube::runtime::watcher::{self, Event};
 use std::time::Duration;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 const PAGE_SIZE: u32 = 250;
 /// How often a missing CRD is looked for.
 const CRD_POLL: Duration = Duration::from_secs(3);
+const RELEASE_INTERVAL: Duration = Duration::from_millis(500);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(4);
+
+/// Why a watch has ended. Either way the kind must be listed anew, once it is back.
+#[derive(PartialEq)]
+enum Ending {
+    NotServed,
+    CrdDeleted,
+}
 
 pub struct Follower<'a> {
     cache: &'a Cache,
@@ -27,7 +37,6 @@ pub struct Follower<'a> {
     list: Option<Box<List>>,
     /// How often the kind has not been found since it was last listed.
     misses: u32,
-    survivors: Survivors,
     backoff: Backoff,
     log: OnChange,
 }
@@ -39,7 +48,6 @@ impl<'a> Follower<'a> {
             collection,
             list: None,
             misses: 0,
-            survivors: Survivors::default(),
             backoff: Backoff::new(Duration::from_millis(200), Duration::from_secs(3)),
             log: OnChange::default(),
         }
@@ -47,71 +55,109 @@ impl<'a> Follower<'a> {
 
     /// Never returns.
     pub async fn run(mut self, own_namespace: &str) {
-        loop {
-            self.list_and_watch(own_namespace).await;
-        }
-    }
-
-    /// Returns when the kind has ceased to be served. If it comes back, it must be listed anew.
-    async fn list_and_watch(&mut self, own_namespace: &str) {
         let api = self.api(own_namespace);
-        let mut events = watcher::watcher(api, selection(self.collection.scope)).boxed();
-        while let Some(event) = events.next().await {
-            match event {
-                Ok(Event::Init) => self.list = None,
-                Ok(Event::InitApply(object)) => {
-                    let list = self.list.get_or_insert_default();
-                    list.add(self.collection, &object);
-                }
-                Ok(Event::InitDone) => {
-                    self.finish_list();
-                    self.cache.may_watch.cancelled().await;
-                }
-                Ok(Event::Apply(object)) => self.apply(&object).await,
-                Ok(Event::Delete(object)) => self.delete(&object).await,
-                Err(error) => {
-                    self.recover(&error).await;
-                    if status_code(&error) == Some(404) {
-                        return;
-                    }
-                }
+        loop {
+            if self.list_and_watch(&api).await == Ending::CrdDeleted {
+                self.outlast_crd(&api).await;
             }
         }
     }
 
-    async fn apply(&mut self, object: &RawObject) {
-        if object.identity.is_terminating() && self.goes_with_its_crd(object).await {
-            survivors::release(&self.cache.client, self.collection, object).await;
-            return;
+    async fn list_and_watch(&mut self, api: &Api<RawObject>) -> Ending {
+        let mut events = watcher::watcher(api.clone(), selection(self.collection.scope)).boxed();
+        while let Some(event) = events.next().await {
+            match event {
+                Ok(event) if self.shows_deleted_crd(&event).await => return Ending::CrdDeleted,
+                Ok(event) => self.follow(event).await,
+                Err(error) => {
+                    self.recover(&error).await;
+                    if status_code(&error) == Some(404) {
+                        break;
+                    }
+                }
+            }
         }
-        self.survivors.forget(&object.identity.key());
-        self.cache.insert(self.collection, object);
+        Ending::NotServed
     }
 
-    async fn delete(&mut self, object: &RawObject) {
-        let key = object.identity.key();
-        if self.goes_with_its_crd(object).await && self.survivors.keep(self.collection, &key) {
-            return;
+    async fn follow(&mut self, event: Event<RawObject>) {
+        match event {
+            Event::Init => self.list = None,
+            Event::InitApply(object) => {
+                let list = self.list.get_or_insert_default();
+                list.add(self.collection, &object);
+            }
+            Event::InitDone => {
+                self.finish_list();
+                self.cache.may_watch.cancelled().await;
+            }
+            Event::Apply(object) if self.is_collected_with_its_tunnel(&object) => {
+                self.release(&object).await;
+            }
+            Event::Apply(object) => self.cache.insert(self.collection, &object),
+            Event::Delete(object) => self.cache.remove(self.collection, &object.identity.key()),
         }
-        self.cache.remove(self.collection, &key);
     }
 
-    /// Whether the object is of one of our kinds, and no one has deleted it but its CRD.
-    async fn goes_with_its_crd(&mut self, object: &RawObject) -> bool {
-        let key = object.identity.key();
-        if !self.collection.is_ours() || self.cache.is_terminating(self.collection, &key) {
+    /// Whether the event begins a deletion that no one has asked for but by deleting one of our CRDs.
+    async fn shows_deleted_crd(&self, event: &Event<RawObject>) -> bool {
+        let object = match event {
+            Event::Delete(object) => object,
+            Event::Apply(object) | Event::InitApply(object) if object.identity.is_terminating() => {
+                object
+            }
+            _ => return false,
+        };
+        let is_known = self
+            .cache
+            .is_terminating(self.collection, &object.identity.key());
+        if !self.collection.is_ours() || is_known {
             return false;
         }
-        if !definition::is_leaving(&self.cache.client, self.collection).await {
-            return false;
-        }
-        self.log.warn(format!(
+        definition::standing(&self.cache.client, self.collection).await != Standing::Present
+    }
+
+    /// Kubernetes collects the DnsRecords of a tunnel that has gone with its CRD.
+    fn is_collected_with_its_tunnel(&self, object: &RawObject) -> bool {
+        self.collection.kind == Some(Kind::DnsRecord)
+            && object.identity.is_terminating()
+            && !self.cache.snapshot.borrow().lost_crds.is_empty()
+    }
+
+    /// Lets the CRD go, so that it can be applied again. The snapshot keeps the objects meanwhile,
+    /// so nothing is unpublished, and nothing is deleted at Cloudflare.
+    async fn outlast_crd(&mut self, api: &Api<RawObject>) {
+        tracing::warn!(
             "CRD {} is being deleted; traffic and Cloudflare stay as they are. Apply the CRDs \
              again, and then your own objects of that kind",
             definition::name(self.collection)
-        ));
+        );
         self.cache.note_lost_crd(self.collection);
-        true
+        while definition::standing(&self.cache.client, self.collection).await
+            == Standing::BeingDeleted
+        {
+            let listed = api.list(&ListParams::default()).await;
+            for object in listed.into_iter().flatten() {
+                let manifest = serde_json::from_str(object.json()).unwrap_or_default();
+                self.cache
+                    .survivors
+                    .keep(self.collection, &object.identity.key(), manifest);
+                self.release(&object).await;
+            }
+            sleep(RELEASE_INTERVAL).await;
+        }
+    }
+
+    /// Takes our finalizer off. Every pod tries, and a write that fails is tried again.
+    async fn release(&self, object: &RawObject) {
+        let metadata = &object.identity;
+        if let Some(kind) = self.collection.kind
+            && let Some(finalizer) = finalizer_of(kind)
+            && let Some(write) =
+                Write::finalizer(&metadata.key().of(kind), metadata, finalizer, false)
+        {
+            write::perform(&self.cache.client, &write).await.ok();
+        }
     }
 
     fn api(&self, own_namespace: &str) -> Api<RawObject> {
@@ -127,9 +173,7 @@ impl<'a> Follower<'a> {
     }
 
     fn finish_list(&mut self) {
-        let mut list = self.list.take().unwrap_or_default();
-        self.survivors.after_list(self.collection, &list.objects);
-        list.kept.extend(self.survivors.keys());
+        let list = self.list.take().unwrap_or_default();
         self.cache.replace(self.collection, *list);
         self.note_installed(true);
         self.misses = 0;
@@ -146,17 +190,13 @@ impl<'a> Follower<'a> {
 
     /// Goes on as if the cluster had no such objects.
     fn do_without(&self) {
-        let list = List {
-            kept: self.survivors.keys().collect(),
-            ..List::default()
-        };
-        self.cache.replace(self.collection, list);
+        self.cache.replace(self.collection, List::default());
         self.note_installed(false);
     }
 
     /// Returns when the watch may try again.
     async fn recover(&mut self, error: &watcher::Error) {
-        if is_outage(error) {
+        if self.is_outage(error).await {
             self.cache.outage.cancel();
         }
         match (status_code(error), self.collection.need) {
@@ -181,6 +221,17 @@ impl<'a> Follower<'a> {
                 sleep(self.backoff.next_wait()).await;
             }
         }
+    }
+
+    /// Whether the API server was not there to take up the watch again. One that is merely cut, as a
+    /// load balancer cuts idle ones, starts again at the first try.
+    async fn is_outage(&self, error: &watcher::Error) -> bool {
+        let is_refused = status_code(error).is_some_and(|code| code < 500);
+        if !matches!(error, watcher::Error::WatchStartFailed(_)) || is_refused {
+            return false;
+        }
+        let answer = timeout(ANSWER_TIMEOUT, self.cache.client.apiserver_version()).await;
+        !matches!(answer, Ok(Ok(_)))
     }
 
     /// A 404 alone does not prove that there are no objects: the CRD may be there and not yet
@@ -239,13 +290,6 @@ fn selection(scope: Scope) -> watcher::Config {
         Scope::Install => all.fields(&format!("metadata.name={INSTALL}")),
         Scope::EdgePods => all.labels(EDGE_PODS_SELECTOR),
     }
-}
-
-/// Whether the API server was not there to take up a watch again. A watch that is merely cut, as a
-/// load balancer cuts idle ones, starts again at the first try.
-fn is_outage(error: &watcher::Error) -> bool {
-    let is_unanswered = status_code(error).is_none_or(|code| code == 502);
-    matches!(error, watcher::Error::WatchStartFailed(_)) && is_unanswered
 }
 
 fn status_code(error: &watcher::Error) -> Option<u16> {

@@ -8,6 +8,8 @@ mod follower;
 mod raw;
 mod survivors;
 
+pub use survivors::Survivors;
+
 use crate::api::collection::{Collection, Need};
 use crate::api::names::{LEDGER_PREFIX, SERVICE_NAME_LABEL};
 use crate::model::{Key, Kind};
@@ -42,18 +44,23 @@ pub struct Cache {
     may_watch: CancellationToken,
     /// Cancelled once a watch has found the API server away.
     outage: CancellationToken,
+    survivors: Survivors,
 }
 
 impl Cache {
     pub fn new(client: Client) -> Self {
         let at_once = CancellationToken::new();
         at_once.cancel();
-        Self::watching_after(client, at_once)
+        Self::watching_after(client, at_once, Survivors::default())
     }
 
     /// A cache that lists at once, and watches once `may_watch` is cancelled. No change is lost by
     /// the wait, since each watch goes on from its list.
-    pub fn watching_after(client: Client, may_watch: CancellationToken) -> Self {
+    pub fn watching_after(
+        client: Client,
+        may_watch: CancellationToken,
+        survivors: Survivors,
+    ) -> Self {
         Self {
             client,
             snapshot: RefCell::default(),
@@ -63,6 +70,7 @@ impl Cache {
             echoed: Notify::new(),
             may_watch,
             outage: CancellationToken::new(),
+            survivors,
         }
     }
 
@@ -122,14 +130,20 @@ impl Cache {
         kinds.into_iter().collect()
     }
 
+    /// As `touch`, for what can wait a moment.
+    pub fn touch_soon(&self) {
+        self.echoed.notify_one();
+    }
+
     fn is_listed(&self, collection: &Collection) -> bool {
         let unlisted = self.unlisted.borrow();
         !unlisted.iter().any(|other| other.field == collection.field)
     }
 
-    fn replace(&self, collection: &Collection, list: List) {
+    fn replace(&self, collection: &Collection, mut list: List) {
+        self.survivors.add_to(collection, &mut list.objects);
         let mut snapshot = self.snapshot.borrow_mut();
-        snapshot.replace(collection, list.objects, &list.kept);
+        snapshot.replace(collection, list.objects, &list.unreadable);
         snapshot.lost_crds.remove(&collection.resource.kind);
         self.unlisted
             .borrow_mut()
@@ -144,9 +158,13 @@ impl Cache {
     }
 
     fn note_lost_crd(&self, collection: &Collection) {
+        let mut snapshot = self.snapshot.borrow_mut();
+        for key in snapshot.keys_in(collection) {
+            let manifest = snapshot.manifest(collection, &key).unwrap_or_default();
+            self.survivors.keep(collection, &key, manifest);
+        }
         if collection.need == Need::Required {
-            let kind = collection.resource.kind.clone();
-            self.snapshot.borrow_mut().lost_crds.insert(kind);
+            snapshot.lost_crds.insert(collection.resource.kind.clone());
             self.touch();
         }
     }
@@ -154,6 +172,7 @@ impl Cache {
     fn insert(&self, collection: &Collection, object: &RawObject) {
         let key = object.identity.key();
         let mattered = self.matters(collection, &key);
+        self.survivors.forget(collection, &key);
         let before = self.unversioned_metadata(collection, &key);
         // The snapshot notes an object that cannot be read, and the translation reports it.
         let outcome =
@@ -161,7 +180,7 @@ impl Cache {
                 .borrow_mut()
                 .insert_text(collection, &object.identity, object.json());
         if outcome.is_ok() && self.is_echo(collection, &key, before) {
-            self.echoed.notify_one();
+            self.touch_soon();
         } else if mattered || self.matters(collection, &key) {
             self.touch();
         }
@@ -215,8 +234,8 @@ impl Cache {
 #[derive(Default)]
 struct List {
     objects: Snapshot,
-    /// The objects that stay as they were, such as those whose newest version cannot be read.
-    kept: Vec<Key>,
+    /// The objects that keep their last readable version.
+    unreadable: Vec<Key>,
 }
 
 impl List {
@@ -225,7 +244,7 @@ impl List {
             .objects
             .insert_text(collection, &object.identity, object.json());
         if outcome.is_err() {
-            self.kept.push(object.identity.key());
+            self.unreadable.push(object.identity.key());
         }
     }
 }

@@ -1,65 +1,44 @@
-//! Objects that Kubernetes deletes only because their CRD is deleted.
+//! Guards that Kubernetes has deleted only because their CRD was deleted.
 //!
-//! That is nearly always a slip, so it must neither unpublish a hostname, nor take its guard away,
-//! nor delete anything at Cloudflare. Such an object stays in the snapshot as it last was.
+//! That is nearly always a slip, and the hostnames go on being served. So each such guard stays in
+//! force, until an object of its name takes its place or the process ends.
 
-use super::RawObject;
-use crate::api::collection::{Collection, Need};
-use crate::cluster::write;
-use crate::model::{Key, Kind};
-use crate::translate::write::{Write, finalizer_of};
-use crate::translate::{Metadata, Snapshot};
-use kube::Client;
-use std::collections::BTreeSet;
+use crate::api::collection::Collection;
+use crate::model::{Key, Kind, Source};
+use crate::translate::Snapshot;
+use serde_json::{Value, json};
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::rc::Rc;
 
-/// The survivors of one collection.
-#[derive(Default)]
-pub struct Survivors(BTreeSet<Key>);
+/// Its clones share one set, which so outlives any one cache.
+#[derive(Clone, Default)]
+pub struct Survivors(Rc<RefCell<BTreeMap<Source, Value>>>);
 
 impl Survivors {
-    /// Returns whether the object is to stay. One of an optional kind that guards nothing does not,
-    /// since its CRD may never come back.
-    pub fn keep(&mut self, collection: &Collection, key: &Key) -> bool {
-        let stays = collection.need == Need::Required || is_guard(collection);
-        if stays {
-            self.0.insert(key.clone());
+    /// Keeps the object, if it is a guard.
+    pub(super) fn keep(&self, collection: &Collection, key: &Key, mut manifest: Value) {
+        if let Some(kind @ (Kind::CloudflareAccessPolicy | Kind::RoutePolicy)) = collection.kind {
+            let alive = json!({"metadata": {"deletionTimestamp": null}});
+            json_patch::merge(&mut manifest, &alive);
+            self.0.borrow_mut().insert(key.of(kind), manifest);
         }
-        stays
     }
 
-    pub fn forget(&mut self, key: &Key) {
-        self.0.remove(key);
+    pub(super) fn forget(&self, collection: &Collection, key: &Key) {
+        if let Some(kind) = collection.kind {
+            self.0.borrow_mut().remove(&key.of(kind));
+        }
     }
 
-    /// Once the CRD is back, only a guard stays, until an object of its name takes its place.
-    pub fn after_list(&mut self, collection: &Collection, listed: &Snapshot) {
-        let is_replaced = |key: &Key| listed.metadata_in(collection, key).is_some();
-        self.0
-            .retain(|key| is_guard(collection) && !is_replaced(key));
-    }
-
-    pub fn keys(&self) -> impl Iterator<Item = Key> {
-        self.0.iter().cloned()
-    }
-}
-
-fn is_guard(collection: &Collection) -> bool {
-    matches!(
-        collection.kind,
-        Some(Kind::CloudflareAccessPolicy | Kind::RoutePolicy)
-    )
-}
-
-/// Takes our finalizer off, or the CRD could neither go nor be applied again.
-pub async fn release(client: &Client, collection: &Collection, object: &RawObject) {
-    let Some(kind) = collection.kind else {
-        return;
-    };
-    let source = object.identity.key().of(kind);
-    if let Some(finalizer) = finalizer_of(kind)
-        && let Some(write) = Write::finalizer(&source, &object.identity, finalizer, false)
-    {
-        // Every pod tries. A conflict means a newer version, which brings another try.
-        write::perform(client, &write).await.ok();
+    /// Adds the survivors to a new list of the collection, and forgets those that it replaces.
+    pub(super) fn add_to(&self, collection: &Collection, listed: &mut Snapshot) {
+        self.0.borrow_mut().retain(|source, manifest| {
+            if Some(source.kind) != collection.kind {
+                return true;
+            }
+            let is_replaced = listed.metadata_in(collection, &source.key).is_some();
+            !is_replaced && listed.insert_manifest(collection, manifest).is_ok()
+        });
     }
 }

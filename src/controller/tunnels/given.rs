@@ -9,18 +9,19 @@ use crate::model::edge_news::RulesInForce;
 use crate::model::fault::TokenFault;
 use crate::model::{Fault, Key, TunnelToken};
 use crate::translate::naming::default_tunnel_name;
+use crate::translate::stored_token;
 
 /// All that is known of the tunnel without the API.
 #[derive(Hash)]
 pub struct Facts {
-    /// With none, the stored one stays.
+    /// A token that is still to be stored.
     token: Option<TunnelToken>,
     /// How many connectors this cluster believes are up.
     connectors: i32,
     is_remote: Option<bool>,
 }
 
-/// Returns `None` if the tunnel is not given, or the API can take it on.
+/// Returns `None` if the tunnel is for the API to sync.
 pub fn facts(
     context: &Context,
     moment: &Moment,
@@ -28,12 +29,9 @@ pub fn facts(
     memory: &TunnelMemory,
     connectors: i32,
 ) -> Option<Facts> {
-    let token = given_token(context, moment, key).and_then(|token| token.clone().ok());
-    let token = token.filter(|token| !has_other_tunnel(memory, token));
-    let is_new = token
-        .as_ref()
-        .is_some_and(|token| !memory.is_given() || memory.id.as_ref() != Some(&token.id));
-    if !is_new && (!memory.is_given() || can_use_api(moment, key)) {
+    let token = token_to_store(context, moment, key, memory);
+    let is_left_to_us = memory.is_given() && !can_use_api(moment, key);
+    if token.is_none() && !is_left_to_us {
         return None;
     }
     let news = moment.view.snapshot.edge_news.get(&key.to_string());
@@ -43,6 +41,27 @@ pub fn facts(
         connectors,
         is_remote: rules.map(|rules| *rules != RulesInForce::Ours),
     })
+}
+
+/// A token is stored once. After that the API may have a newer one, which it must not replace.
+fn token_to_store(
+    context: &Context,
+    moment: &Moment,
+    key: &Key,
+    memory: &TunnelMemory,
+) -> Option<TunnelToken> {
+    let token = given_token(context, moment, key)?.as_ref().ok()?;
+    let is_ours_already = !memory.is_given() && memory.id.as_ref() == Some(&token.id);
+    if has_other_tunnel(memory, token) || (is_ours_already && has_api(moment)) {
+        return None;
+    }
+    let stored = stored_token(
+        &moment.view.snapshot,
+        &context.settings.translation,
+        &token.id,
+    );
+    let is_new = memory.given_token != Some(token.digest());
+    (is_new || stored.is_none()).then(|| token.clone())
 }
 
 /// What is wrong with the tunnel's token, by its looks or by the edge's word.
@@ -56,13 +75,19 @@ pub fn fault(
         Some(Err(fault)) => return Some(fault.clone()),
         Some(Ok(token)) if has_other_tunnel(memory, token) => {
             let given = token.id.clone();
-            let own = memory.id.clone().or(memory.pending_name.clone())?;
-            return Some(TokenFault::AnotherTunnel { given, own }.into());
+            let present = memory.id.clone().or(memory.pending_name.clone())?;
+            return Some(TokenFault::AnotherTunnel { given, present }.into());
         }
         _ => {}
     }
-    let news = moment.view.snapshot.edge_news.get(&key.to_string())?;
-    Some(news.refusal?.fault(memory.id.as_deref()?))
+    let news = moment.view.snapshot.edge_news.get(&key.to_string());
+    if let Some(refusal) = news.and_then(|news| news.refusal) {
+        return Some(refusal.fault(memory.id.as_deref()?));
+    }
+    if memory.is_given() && moment.grant.lacks_api_token() {
+        return moment.view.translation.tunnels[key].needs_api();
+    }
+    None
 }
 
 fn given_token<'m>(
@@ -83,11 +108,15 @@ fn has_other_tunnel(memory: &TunnelMemory, token: &TunnelToken) -> bool {
 fn can_use_api(moment: &Moment, key: &Key) -> bool {
     let spec = &moment.view.translation.tunnels[key].object.spec;
     let has_our_name = spec.name == Some(default_tunnel_name(&moment.view.owner.id));
-    let is_usable = match &moment.grant.reach {
+    has_api(moment) && !has_our_name
+}
+
+/// Until Cloudflare has answered, an API token is taken to be good.
+fn has_api(moment: &Moment) -> bool {
+    match &moment.grant.reach {
         Ok(_) => true,
         Err(fault) => fault.is_pending(),
-    };
-    is_usable && !has_our_name
+    }
 }
 
 impl Facts {
@@ -122,11 +151,13 @@ impl Facts {
 
 fn remember(token: &TunnelToken, state: &mut State) {
     if state.memory.id.as_ref() != Some(&token.id) {
-        state.memory = TunnelMemory::default();
+        state.memory = TunnelMemory {
+            id: Some(token.id.clone()),
+            account_tag: Some(token.account.clone()),
+            adopted: Some(true),
+            ..TunnelMemory::default()
+        };
         state.seen = TunnelSeen::default();
     }
-    state.memory.id = Some(token.id.clone());
-    state.memory.account_tag = Some(token.account.clone());
-    state.memory.adopted = Some(true);
-    state.memory.given = Some(true);
+    state.memory.given_token = Some(token.digest());
 }

@@ -16,7 +16,9 @@ pub(super) use tokens::{KnownIds, UnusedTokens};
 use super::context::{Context, Moment};
 use super::driver::{ChangeInBackoff, Entry, Inputs, Next, Reconciler};
 use super::report::release;
+use crate::api::edge_pod::DELETIONS_HELD;
 use crate::api::names::TUNNEL_FINALIZER;
+use crate::cluster::write;
 use crate::model::{Key, Kind};
 use crate::telemetry::metrics;
 use crate::translate::{Metadata, write::Write};
@@ -75,6 +77,7 @@ impl Reconciler<Moment> for Tunnels<'_> {
         state.is_released = false;
         match step::next(&self.context, moment, key, &state.memory) {
             Step::Wait(fault) => {
+                state.was_held |= fault.reason() == DELETIONS_HELD;
                 state.note(&fault.into());
                 Next::Idle
             }
@@ -129,5 +132,19 @@ impl Reconciler<Moment> for Tunnels<'_> {
             status::write(plan, state, token_fault)
         };
         Vec::from_iter(write)
+    }
+
+    /// Kubernetes cannot take a deletion back, so the undo makes the object again as it was.
+    async fn after_report(&self, moment: &Moment, state: &State, written: &[Write]) {
+        if !state.is_released || !state.was_held {
+            return;
+        }
+        for write in written {
+            if let Some(plan) = moment.view.translation.tunnels.get(&write.target.key)
+                && let Some(successor) = plan.successor()
+            {
+                write::perform(self.context.kube, &successor).await.ok();
+            }
+        }
     }
 }

@@ -22,6 +22,8 @@ pub struct State {
     pub known_id: Option<Rc<str>>,
     /// The object is being deleted, and nothing is left to do for it.
     pub is_released: bool,
+    /// The object's deletion has been held, so a later `deletionPolicy: Retain` means to undo it.
+    pub was_held: bool,
 }
 
 /// A sync that found all in order. One that follows soon need not read it all again.

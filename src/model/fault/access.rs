@@ -43,6 +43,13 @@ pub enum AccessFault {
     )]
     InvalidAddress { written: String },
 
+    #[strum(serialize = "Invalid")]
+    #[error(
+        "what it names is closed, since allow, loginFrom and sessionDuration cannot apply to an \
+         application that edgepod did not make; remove them, or application"
+    )]
+    AllowBesideApplication,
+
     #[strum(serialize = "AccessNotEnforced")]
     #[error(
         "its rule for host {host} also answers at hostnames that {service} has for others, where \

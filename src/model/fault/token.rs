@@ -41,8 +41,8 @@ pub enum TokenFault {
     TunnelTokenAsApiToken,
 
     #[error(
-        "the tunnel token is for tunnel {id}, which Cloudflare no longer has; make another, and \
-         give its token"
+        "the tunnel token is for tunnel {id}, which Cloudflare no longer has; unless it was made \
+         only moments ago, make another and give its token"
     )]
     TunnelDeleted { id: String },
 
@@ -54,9 +54,16 @@ pub enum TokenFault {
 
     #[error(
         "the tunnel token is for tunnel {given}, and is not used, since this object has tunnel \
-         {own}; remove the token, or delete this object to change tunnels"
+         {present}; remove the token, or delete this object to change tunnels"
     )]
-    AnotherTunnel { given: String, own: String },
+    AnotherTunnel { given: String, present: String },
+
+    #[error("the site has no node {node}; correct the name, or enroll it with --domain")]
+    NodeNotEnrolled { node: String },
+
+    #[strum(serialize = "NoApiToken")]
+    #[error("a tunnel token is not enough for {what}; add an API token, or do without")]
+    NeedsApiToken { what: &'static str },
 
     #[error("with no API token, edgepod can neither make nor see this record; it must be {record}")]
     RecordByHand { record: String },

@@ -153,5 +153,5 @@ fn guard_of(policy: &CloudflareAccessPolicy, host: &Host) -> Option<Guard> {
     let is_current = policy.spec.application.as_ref().is_none_or(|named| {
         named.audience == guard.audience && named.team_domain == guard.team_domain
     });
-    is_current.then_some(guard)
+    (is_current && !policy.spec.is_contradictory()).then_some(guard)
 }

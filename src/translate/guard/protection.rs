@@ -22,6 +22,9 @@
 //! A hostname's policy holds whoever's rule takes the request. Three more rules each have a function
 //! here: for a sharer's rule, for a rule that is inherited from a wildcard, and for a stream. A
 //! tunnel's hand-written rule never reaches Envoy, and has no protection.
+//!
+//! `serve` never opens what is closed here. It may withhold a guarded stream, while the rules of
+//! Cloudflare's dashboard would not demand its login.
 
 use super::policies::Policies;
 use crate::model::Key;

@@ -34,6 +34,7 @@ pub(super) fn plan(table: &HostTable, addresses: &Addresses) -> BTreeMap<Key, Ac
             object: object.clone(),
             hosts: BTreeMap::new(),
             fault: refusal
+                .or_else(|| contradiction(&object.spec))
                 .or_else(missing)
                 .or_else(|| invalid_address(&object.spec))
                 .map(Fault::from),
@@ -64,6 +65,11 @@ pub(super) fn plan(table: &HostTable, addresses: &Addresses) -> BTreeMap<Key, Ac
         plan.fault = left_unguarded(plan, &guardable).map(Fault::from);
     }
     plans
+}
+
+fn contradiction(spec: &AccessSpec) -> Option<AccessFault> {
+    spec.is_contradictory()
+        .then_some(AccessFault::AllowBesideApplication)
 }
 
 fn invalid_address(spec: &AccessSpec) -> Option<AccessFault> {

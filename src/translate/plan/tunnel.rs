@@ -3,6 +3,7 @@
 use super::children::{Child, Children};
 use crate::api::names;
 use crate::api::tunnel::{CloudflareTunnel, NetworkRoute};
+use crate::model::fault::TokenFault;
 use crate::model::hostname::Host;
 use crate::model::{Fault, Key, Kind, Secret};
 use crate::translate::guard::HostTable;
@@ -12,7 +13,7 @@ use crate::translate::read::tunnels::Role;
 use crate::translate::serve::proxy::ProxyShape;
 use crate::translate::serve::tunnel::{RulesPlan, ServedTunnel};
 use crate::translate::snapshot::Metadata;
-use crate::translate::write::{Verb, Write};
+use crate::translate::write::{Verb, Write, new_object};
 use k8s_openapi::ByteString;
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
@@ -50,6 +51,42 @@ pub struct DnsTally {
 }
 
 impl TunnelPlan {
+    /// What is asked of a tunnel that came by its token, and takes Cloudflare's API.
+    pub fn needs_api(&self) -> Option<Fault> {
+        let spec = &self.object.spec;
+        let has_routes = self
+            .routes
+            .as_ref()
+            .is_some_and(|routes| !routes.is_empty());
+        let names_another =
+            spec.tunnel_id.is_some() && spec.tunnel_id.as_deref() != self.object.id();
+        let wishes = [
+            (has_routes, "private network routes"),
+            (spec.tunnel_secret.is_some(), "spec.tunnelSecret"),
+            (names_another, "spec.tunnelId"),
+        ];
+        let (_, what) = wishes.into_iter().find(|(is_asked, _)| *is_asked)?;
+        Some(TokenFault::NeedsApiToken { what }.into())
+    }
+
+    /// Makes a retained tunnel's object again. One that has a parent is that parent's to make.
+    pub fn successor(&self) -> Option<Write> {
+        let metadata = &self.object.metadata;
+        if !self.object.retains() || metadata.owner_references.is_some() {
+            return None;
+        }
+        let source = metadata.key().of(Kind::CloudflareTunnel);
+        let mut object = new_object(&source);
+        object["metadata"]["labels"] = json!(metadata.labels);
+        object["metadata"]["annotations"] = json!(metadata.annotations);
+        object["spec"] = json!(self.object.spec);
+        Some(Write {
+            verb: Verb::Create(object),
+            cause: source.clone(),
+            target: source,
+        })
+    }
+
     /// Notes a hostname for which the tunnel gets no record.
     pub(super) fn skip_hostname(&mut self, fault: Fault) {
         self.dns.fault.get_or_insert_with(|| fault.clone());

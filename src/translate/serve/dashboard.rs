@@ -56,7 +56,7 @@ impl Comparison<'_> {
             Some(RulesInForce::Ours) => return None,
             Some(RulesInForce::Remote(theirs)) => theirs,
         };
-        let is_guarded = |rule: &ListedRule| guarded.iter().any(|ours| rule.is_as_strict_as(ours));
+        let is_guarded = |rule: &ListedRule| guarded.iter().any(|ours| rule.has_login_of(ours));
         if let Some(open) = leading_to(theirs, port).find(|rule| !is_guarded(rule)) {
             return Some(Hold::Bypassed(TokenFault::RuleWithoutAudience {
                 host: host.clone(),

@@ -218,17 +218,15 @@ impl<'a> Tunnel<'a> {
                 .or_else(|_| rules::build(None, &[], Some(origin)))
                 .ok()?,
         };
-        let inputs = self.table.inputs();
         let remote = is_remote(self.object);
         let is_given = self.object.is_given();
-        let may_connect = !remote || is_given || self.cloudflare_holds_safe_rules(&rules);
-        let token = self.object.id().and_then(|id| inputs.token(id));
-        let Some(token) = token.filter(|_| may_connect) else {
+        let is_in_place = !remote || is_given || self.cloudflare_holds_safe_rules(&rules);
+        let (Some(id), true) = (self.object.id(), is_in_place) else {
             let running = self.running_default()?.clone();
             return Some(Connector { rules, ..running });
         };
         Some(Connector {
-            token,
+            token: self.table.inputs().token(id)?,
             rules,
             remote,
             provisional: *plan == RulesPlan::Keep,
@@ -236,7 +234,7 @@ impl<'a> Tunnel<'a> {
         })
     }
 
-    /// The default tunnel's connector stays while a new object finds its tunnel again.
+    /// The default tunnel's connector stays while a new object finds its tunnel and rules again.
     fn running_default(&self) -> Option<&'a Connector> {
         let inputs = self.table.inputs();
         let running = inputs.snapshot.running.get(&self.key.to_string())?;

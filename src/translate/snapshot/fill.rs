@@ -67,6 +67,10 @@ impl Snapshot {
         self.store(collection).has_objects()
     }
 
+    pub fn keys_in(&self, collection: &Collection) -> Vec<Key> {
+        self.store(collection).all_keys()
+    }
+
     pub fn metadata_in(&self, collection: &Collection, key: &Key) -> Option<&ObjectMeta> {
         self.store(collection).metadata(key)
     }

@@ -24,6 +24,7 @@ pub(super) trait AnyStore {
     fn insert_manifest(&mut self, manifest: &Value) -> Result<(), ManifestError>;
     fn remove(&mut self, key: &Key);
     fn has_objects(&self) -> bool;
+    fn all_keys(&self) -> Vec<Key>;
     fn metadata(&self, key: &Key) -> Option<&ObjectMeta>;
     fn manifest(&self, key: &Key) -> Option<Value>;
 }
@@ -45,6 +46,10 @@ impl<K: Resource + Clone + Serialize + DeserializeOwned> AnyStore for Store<K> {
 
     fn has_objects(&self) -> bool {
         !self.is_empty()
+    }
+
+    fn all_keys(&self) -> Vec<Key> {
+        self.keys().cloned().collect()
     }
 
     fn metadata(&self, key: &Key) -> Option<&ObjectMeta> {
