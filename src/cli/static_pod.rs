@@ -77,6 +77,8 @@ impl Arguments {
             ("EDGEPOD_HEALTH_ADDRESS", HEALTH_ADDRESS.into()),
             ("EDGEPOD_ORIGIN_PORTS", ORIGIN_PORTS.into()),
             ("EDGEPOD_ENVOY_WORKERS", "1".into()),
+            // cloudflared's heap would settle at twice the size, for speed that SSH does not need.
+            ("GOGC", "25".into()),
         ];
         let mut environment = Vec::from(ours.map(|(name, value)| (name.to_owned(), value)));
         environment.retain(|(name, _)| self.variables.iter().all(|(given, _)| given != name));
