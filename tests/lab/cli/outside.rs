@@ -1,17 +1,21 @@
 //! The world outside a cluster of the end-to-end runs: the stand-in, and a name server.
 
 use crate::stop::Stop;
+use edgepod_lab::cloudflare::state::State;
 use edgepod_lab::cloudflare::{Cloudflare, StandIn, access::TEAM_DOMAIN};
 use edgepod_lab::http::{Server, respond, serve};
 use std::net::{IpAddr, SocketAddr, UdpSocket};
 use std::path::Path;
 use tokio::runtime::Runtime;
+use tokio::signal::unix::{SignalKind, signal};
 
 const API_PORT: u16 = 8081;
 const EDGE_PORT: u16 = 7844;
 const VISITORS_PORT: u16 = 8082;
 /// At this port a test can read each call to the API that was not a read, one a line.
 const WRITES_PORT: u16 = 8083;
+/// At this port it can read every call, reads included.
+const CALLS_PORT: u16 = 8084;
 
 /// The length of a DNS message's header, after which comes its question.
 const HEADER: usize = 12;
@@ -22,22 +26,49 @@ const NO_SUCH_NAME: [u8; 2] = [0x85, 0x83];
 const TYPE_A: u8 = 1;
 const TYPE_AAAA: u8 = 28;
 
+/// Goes on until SIGTERM. SIGUSR1 makes the Access team sign with a new key.
 pub fn run(runtime: &Runtime, folder: &Path, ip: IpAddr) -> anyhow::Result<()> {
     let at_port = |port| SocketAddr::new(ip, port);
     let addresses = [API_PORT, EDGE_PORT, VISITORS_PORT].map(at_port);
     let mut stand_in = StandIn::start(runtime.handle(), folder, addresses);
     stand_in.open_team_domain();
-    let _writes = serve_writes(runtime, at_port(WRITES_PORT), stand_in.cloudflare.clone());
+    let cloudflare = &stand_in.cloudflare;
+    rotate_keys_on_signal(runtime, cloudflare.clone())?;
+    let _writes = serve_lines(runtime, at_port(WRITES_PORT), cloudflare, State::writes);
+    let _calls = serve_lines(runtime, at_port(CALLS_PORT), cloudflare, calls);
     let dns = UdpSocket::bind(at_port(53))?;
     std::thread::spawn(move || serve_names(&dns, ip));
     Stop::listen(runtime)?.wait(runtime);
     Ok(())
 }
 
-fn serve_writes(runtime: &Runtime, address: SocketAddr, cloudflare: Cloudflare) -> Server {
+fn rotate_keys_on_signal(runtime: &Runtime, cloudflare: Cloudflare) -> std::io::Result<()> {
+    let _inside = runtime.enter();
+    let mut signals = signal(SignalKind::user_defined1())?;
+    runtime.spawn(async move {
+        while signals.recv().await.is_some() {
+            cloudflare.state().access.rotate_key();
+        }
+    });
+    Ok(())
+}
+
+fn calls(state: &State) -> Vec<String> {
+    let log = state.log.iter();
+    log.map(|call| format!("{} {}", call.method, call.path))
+        .collect()
+}
+
+fn serve_lines(
+    runtime: &Runtime,
+    address: SocketAddr,
+    cloudflare: &Cloudflare,
+    lines_of: fn(&State) -> Vec<String>,
+) -> Server {
+    let cloudflare = cloudflare.clone();
     Server::start(runtime.handle(), address, move |stream| {
-        let writes = cloudflare.state().writes();
-        let listing: String = writes.into_iter().map(|write| write + "\n").collect();
+        let lines = lines_of(&cloudflare.state());
+        let listing: String = lines.into_iter().map(|line| line + "\n").collect();
         serve(stream, move |_| {
             std::future::ready(Ok(respond(200, listing.clone())))
         })
