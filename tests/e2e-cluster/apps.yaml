@@ -1,4 +1,4 @@
-# The app of the cluster tests, and a stand-in for each node's sshd that tells which node it is.
+# The app of the cluster tests. With no request for CPU, a busy machine would starve it for longer than a visitor waits.
 apiVersion: v1
 kind: Namespace
 metadata: {name: apps}
@@ -17,9 +17,7 @@ spec:
         - name: echo
           image: lab.test/echo:1
           command: [/lab, echo, "[::]:8080"]
-        - name: ssh
-          image: lab.test/pause:3.10.1
-          command: [/busybox, httpd, -f, -p, "22", -h, /etc]
+          resources: {requests: {cpu: 100m}}
 ---
 apiVersion: apps/v1
 kind: DaemonSet
@@ -34,6 +32,7 @@ spec:
         - name: echo
           image: lab.test/echo:1
           command: [/lab, echo, "[::]:8080"]
+          resources: {requests: {cpu: 100m}}
 ---
 apiVersion: v1
 kind: Service

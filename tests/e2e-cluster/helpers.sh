@@ -17,14 +17,24 @@ import_everywhere() {
   import_on "$1" "${numbers[@]}"
 }
 
-# Starts the stand-in, and publishes an app that has a backend on every node. With a CNI, each node gets a second.
-start_world() {
+start_stand_in() {
   "$lab" stand-in "$work" "${ip//[][]/}" >"$work/stand-in.log" 2>&1 &
+  stand_in=$!
   stand_in_values >"$work/values.yaml"
+  expect "the stand-in is up" at_cloudflare zones
+}
+
+# The app has a backend on every node. With a CNI, each node gets a second.
+publish_app() {
   make_echo_files
   $cluster load lab.test/echo:1 "$work/echo"
   kubectl apply -f tests/e2e-cluster/apps.yaml >/dev/null
-  expect "the stand-in is up" at_cloudflare zones
+}
+
+start_world() {
+  start_stand_in
+  publish_app
+  kubectl apply -f tests/e2e-cluster/mock-sshd.yaml >/dev/null
 }
 
 # install_chart CHART [ARGUMENT...]
@@ -50,10 +60,13 @@ is_handed_off() {
 doctor_says() { { edgepod doctor 2>&1 || true; } | grep -E "$1" >/dev/null; }
 is_all_well() { edgepod doctor >"$work/doctor" && ! grep -q '^warning' "$work/doctor"; }
 
-# Stops the load, and keeps its figures for the end of the run.
+# keep_figure WHAT FIGURE: for the end of the run.
+keep_figure() { printf '%-62s %s\n' "$1" "$2" >>"$FIGURES"; }
+
+# Stops the load, and keeps its figures.
 figures_of() {
   stop_load
-  printf '%-62s %s\n' "$1" "$(cat "$work/load")" >>"$FIGURES"
+  keep_figure "$1" "$(cat "$work/load")"
 }
 lost_nothing() {
   figures_of "$1"

@@ -107,7 +107,7 @@ expect "killed while returning, it finishes" phase_is Edge
 expect "and serves" steady
 stop_load && echo "   edge pod killed in each phase: $(cat "$work/load")"
 check "there is still one tunnel and one record" \
-  test "$(count_at_cloudflare accounts/0123456789abcdef0123456789abcdef/cfd_tunnel) $(count_at_cloudflare "zones/$(zone)/dns_records")" = "1 1"
+  test "$(count_at_cloudflare "accounts/$account/cfd_tunnel") $(count_at_cloudflare "zones/$(zone)/dns_records")" = "1 1"
 
 make --silent install-gateway-crds >/dev/null
 kubectl wait --for=condition=Established crd --all >/dev/null

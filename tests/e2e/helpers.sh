@@ -5,6 +5,7 @@
 # The stand-in's address, in brackets if it is IPv6.
 ip=${STAND_IN:-192.0.2.10}
 token="lab-token-with-every-permission-0123456789"
+account=0123456789abcdef0123456789abcdef
 work=${CLUSTER_STATE:-$NODE_STATE}/e2e
 image=localhost/edgepod:$(sed -n 's/^appVersion: //p' charts/edgepod/Chart.yaml)
 passed=${passed:-0}
@@ -87,8 +88,6 @@ make_echo_files() {
 }
 
 make_service_token() {
-  local account
-  account=$(own get cloudflaretunnel default -o 'jsonpath={.status.accountTag}')
   curl -fsS -H "Authorization: Bearer $token" --json '{"name": "laptop"}' \
     "http://$ip:8081/client/v4/accounts/$account/access/service_tokens" >"$work/service-token"
 }
