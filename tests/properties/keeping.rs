@@ -2,7 +2,7 @@
 
 use crate::cluster::Cluster;
 use crate::guards::Guard;
-use crate::interpreter::Answer;
+use crate::interpreter::{Answer, Scheme};
 use crate::laws::past_a_limit::padded;
 use crate::laws::{has_conflict, record_targets, target_of};
 use crate::objects::{ANY_HOST, Annotation, Class, Id, Kind, Protocol, Spec};
@@ -15,6 +15,15 @@ use serde_json::{Value, json};
 fn put(cluster: &mut Cluster, manifest: &Value) {
     cluster.apply_manifest(manifest);
     cluster.settle();
+}
+
+/// An upgrade from release 01be870 starts with no ledger.
+fn delete_ledger(cluster: &mut Cluster) {
+    for secret in cluster.all("Secret") {
+        if text(&secret["metadata"]["name"]).starts_with("edgepod-ledger-") {
+            cluster.delete_manifest(&secret);
+        }
+    }
 }
 
 #[test]
@@ -113,15 +122,86 @@ fn without_a_ledger_the_group_on_the_record_goes_before_anothers_application() {
     let mut stray = policy(&blog).manifest();
     stray["status"] =
         json!({"applications": {ADMIN: "stray"}, "teamDomain": "team.test", "keys": "{}"});
-    for secret in cluster.all("Secret") {
-        if text(&secret["metadata"]["name"]).starts_with("edgepod-ledger-") {
-            cluster.delete_manifest(&secret);
-        }
-    }
+    delete_ledger(&mut cluster);
     put(&mut cluster, &stray);
 
     assert_eq!(visit(&cluster, ADMIN, "/"), open(&shop));
     assert!(has_conflict(&cluster, blog.id));
+}
+
+#[test]
+fn without_a_ledger_a_record_stays_with_the_sharer_that_asks_for_it() {
+    for no_record in [Annotation::NoDns, Annotation::LanOnly] {
+        let oldest = ingress("shop", ADMIN, "/internal").with(no_record);
+        let blog = ingress("blog", ADMIN, "/");
+        let elsewhere = ingress("shop", ADMIN, "/")
+            .numbered(1)
+            .with(Annotation::OwnTunnel);
+        let unpublished = elsewhere.clone().with(Annotation::NoDns);
+        let mut cluster = settled(LanPath::On, &[&oldest, &blog, &unpublished]);
+        let default = || [target_of(&Id::DEFAULT_TUNNEL.to_string())];
+        assert_eq!(record_targets(&cluster, ADMIN), default());
+
+        // Release 01be870 left the record where it was when another tunnel asked for it.
+        delete_ledger(&mut cluster);
+        apply(&mut cluster, &[&elsewhere]);
+
+        assert_eq!(record_targets(&cluster, ADMIN), default());
+        assert_eq!(visit(&cluster, ADMIN, "/"), open(&blog));
+        assert!(has_conflict(&cluster, elsewhere.id));
+    }
+}
+
+#[test]
+fn without_a_ledger_a_login_stays_even_if_the_record_must_move() {
+    let oldest = ingress("shop", ADMIN, "/internal").with(Annotation::NoDns);
+    let blog = ingress("blog", ADMIN, "/");
+    let elsewhere = ingress("shop", ADMIN, "/")
+        .numbered(1)
+        .with(Annotation::OwnTunnel);
+    let login = policy(&elsewhere);
+    let unpublished = elsewhere.clone().with(Annotation::NoDns);
+    let mut cluster = settled(LanPath::Off, &[&oldest, &blog, &unpublished, &login]);
+    assert_eq!(visit(&cluster, ADMIN, "/"), behind(&blog, &login, ADMIN));
+
+    delete_ledger(&mut cluster);
+    apply(&mut cluster, &[&elsewhere]);
+
+    assert_eq!(visit(&cluster, ADMIN, "/"), behind(&blog, &login, ADMIN));
+}
+
+#[test]
+fn a_route_with_no_record_keeps_its_gateways_login_beside_an_older_gateway() {
+    let listeners = [(Protocol::Http, ANY_HOST)];
+    for class in [Class::DefaultTunnel, Class::OwnTunnel] {
+        let older = gateway("wiki", class, &listeners);
+        let guarded = gateway("blog", Class::DefaultTunnel, &listeners);
+        let login = policy(&guarded);
+        let mut shop = route(Kind::HTTPRoute, &guarded, &[ADMIN])
+            .in_namespace("shop")
+            .with(Annotation::NoDns);
+        let mut cluster = settled(LanPath::Off, &[&older, &guarded, &login, &shop]);
+
+        if let Spec::Route { parents, .. } = &mut shop.spec {
+            parents.extend(whole(&older));
+        }
+        delete_ledger(&mut cluster);
+        apply(&mut cluster, &[&shop]);
+
+        assert_eq!(visit(&cluster, ADMIN, "/"), behind(&shop, &login, ADMIN));
+    }
+}
+
+#[test]
+fn with_no_record_the_lan_stays_with_the_older_ingress() {
+    let older = ingress("shop", ADMIN, "/").with(Annotation::LanOnly);
+    let newer = ingress("shop", ADMIN, "/")
+        .numbered(1)
+        .with(Annotation::OwnTunnel)
+        .with(Annotation::NoDns);
+    let cluster = settled(LanPath::On, &[&older, &newer]);
+
+    assert_eq!(on_lan(&cluster, Scheme::Http, ADMIN), open(&older));
 }
 
 #[test]

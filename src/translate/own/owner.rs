@@ -61,7 +61,7 @@ fn first_namespace<'a>(inputs: Inputs, offers: &[&'a Offer]) -> Option<&'a Arc<s
         offer.section.tunnel == *tunnel && offer.section.group == *group
     });
     best(&in_group, Offer::namespace, |offer| {
-        (Traces::of(inputs, offer), Precedence::of(offer))
+        (Traces::of(inputs, offer, offers), Precedence::of(offer))
     })
 }
 

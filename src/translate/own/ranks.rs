@@ -21,6 +21,8 @@ pub struct Seniority<'a> {
     is_private: bool,
     created: i64,
     source: &'a Source,
+    /// A route on two Gateways stays with the one whose policy guards it.
+    lacks_application: bool,
 }
 
 /// What exists at Cloudflare for the hostname by this offer's doing, and would go if it lost. It
@@ -29,6 +31,7 @@ pub struct Seniority<'a> {
 pub struct Traces {
     lacks_application: bool,
     lacks_pool: bool,
+    would_move_record: bool,
 }
 
 /// Orders the offers of one group, as the Gateway API orders listeners.
@@ -52,9 +55,12 @@ pub struct TunnelRank {
     lacks_wanted_record: bool,
     strength: Strength,
     wants_no_record: bool,
+    /// The offer would be served on another's tunnel too. One that wants no record would not.
     only_follows: bool,
     is_private: bool,
     created: i64,
+    /// A route on two Gateways stays with the one whose policy guards it.
+    lacks_application: bool,
 }
 
 impl<'a> Seniority<'a> {
@@ -69,15 +75,18 @@ impl<'a> Seniority<'a> {
             is_private: !offer.entrance().is_public(),
             created: offer.by.created,
             source: &offer.by.source,
+            lacks_application: !has_application(inputs, offer),
         }
     }
 }
 
 impl Traces {
-    pub fn of(inputs: Inputs, offer: &Offer) -> Self {
+    /// `offers` are all that compete for the hostname.
+    pub fn of(inputs: Inputs, offer: &Offer, offers: &[&Offer]) -> Self {
         Self {
             lacks_application: !has_application(inputs, offer),
             lacks_pool: !has_pool(inputs, offer),
+            would_move_record: would_move_record(inputs, offer, offers),
         }
     }
 }
@@ -106,9 +115,10 @@ impl TunnelRank {
             lacks_wanted_record: !(wants_record && has_record(inputs, offer)),
             strength: offer.strength,
             wants_no_record: !wants_record,
-            only_follows: offer.by.tunnel == TunnelChoice::FollowsHostname,
+            only_follows: wants_record && offer.by.tunnel == TunnelChoice::FollowsHostname,
             is_private: !offer.entrance().is_public(),
             created: offer.by.created,
+            lacks_application: !has_application(inputs, offer),
         }
     }
 }
@@ -116,6 +126,29 @@ impl TunnelRank {
 fn has_record(inputs: Inputs, offer: &Offer) -> bool {
     let record = inputs.record(&offer.section.tunnel, &offer.host);
     record.is_some_and(|record| !record.metadata.is_terminating())
+}
+
+/// Whether the record leads to the offer's tunnel, while its namespace asks for one only on other
+/// tunnels. As the owner, that namespace would lead the hostname away from those who serve it.
+fn would_move_record(inputs: Inputs, offer: &Offer, offers: &[&Offer]) -> bool {
+    if offer.dns.publish != Publish::No || !has_record(inputs, offer) {
+        return false;
+    }
+    let of_namespace = offers
+        .iter()
+        .filter(|other| other.namespace() == offer.namespace());
+    // A login that is in force weighs more than the record, whichever offer brings it.
+    if of_namespace
+        .clone()
+        .any(|other| has_application(inputs, other))
+    {
+        return false;
+    }
+    let asking_tunnels: Vec<&Key> = of_namespace
+        .filter(|other| other.dns.publish != Publish::No)
+        .map(|other| &other.section.tunnel)
+        .collect();
+    !asking_tunnels.is_empty() && !asking_tunnels.contains(&&offer.section.tunnel)
 }
 
 /// Whether a policy that names the offer guards its hostname. A policy of edgepod's own namespace
