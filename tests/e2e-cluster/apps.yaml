@@ -1,4 +1,4 @@
-# The app of the cluster tests. With no request for CPU, a busy machine would starve it for longer than a visitor waits.
+# The app of the cluster tests.
 apiVersion: v1
 kind: Namespace
 metadata: {name: apps}
@@ -17,7 +17,6 @@ spec:
         - name: echo
           image: lab.test/echo:1
           command: [/lab, echo, "[::]:8080"]
-          resources: {requests: {cpu: 100m}}
 ---
 apiVersion: apps/v1
 kind: DaemonSet
@@ -32,7 +31,6 @@ spec:
         - name: echo
           image: lab.test/echo:1
           command: [/lab, echo, "[::]:8080"]
-          resources: {requests: {cpu: 100m}}
 ---
 apiVersion: v1
 kind: Service

@@ -156,7 +156,9 @@ through 16443 config set-cluster kubernetes --server https://127.0.0.1:16443 --t
 expect "kubectl works through the node's tunnel" through 16443 get node node1
 
 import_on target/edgepod-image.tar 1 2
-publish_app
+# With no request for CPU, a busy machine would starve the app for longer than a visitor waits.
+sed 's|^\( *\)command: .*|&\n\1resources: {requests: {cpu: 100m}}|' tests/e2e-cluster/apps.yaml >"$work/apps.yaml"
+publish_app "$work/apps.yaml"
 # With so short an interval, any call to the API that a resync makes falls within the test.
 helm --kubeconfig "$work/kubeconfig-16443" install edgepod charts/edgepod --namespace edgepod-system --create-namespace \
   --values "$work/values.yaml" --values "$site/values.yaml" --set cloudflare.resyncInterval=10s,handoff.settleSeconds=2 >/dev/null

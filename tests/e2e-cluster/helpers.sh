@@ -24,16 +24,16 @@ start_stand_in() {
   expect "the stand-in is up" at_cloudflare zones
 }
 
-# The app has a backend on every node. With a CNI, each node gets a second.
+# publish_app FILE: the app has a backend on every node. With a CNI, each node gets a second.
 publish_app() {
   make_echo_files
   $cluster load lab.test/echo:1 "$work/echo"
-  kubectl apply -f tests/e2e-cluster/apps.yaml >/dev/null
+  kubectl apply -f "$1" >/dev/null
 }
 
 start_world() {
   start_stand_in
-  publish_app
+  publish_app tests/e2e-cluster/apps.yaml
   kubectl apply -f tests/e2e-cluster/mock-sshd.yaml >/dev/null
 }
 
