@@ -3,8 +3,8 @@
 use super::options::{self, Mode};
 use super::{output, parse, survey};
 use crate::api::access_policy::Allow;
-use crate::cloudflare::Change;
 use crate::cloudflare::account::{Reach, reach};
+use crate::cloudflare::{Change, Error};
 use crate::enroll::Site;
 use crate::enroll::files::{self, File};
 use crate::enroll::make::{Maker, NodeHosts, NodeWish, Tokens, Wishes};
@@ -93,7 +93,7 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
 
     let wishes = arguments.wishes(&remote_site)?;
     let client = arguments.cloudflare.client_with_token(Mode::Apply)?;
-    let reach = reach(&client).await.map_err(|error| error.fault())?;
+    let reach = reach(&client).await.map_err(explain)?;
     let hostnames: Vec<String> = wishes.hosts().map(ToString::to_string).collect();
     let mut changes = Vec::new();
     let mut maker = Maker {
@@ -106,7 +106,7 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
     for change in &changes {
         eprintln!("{change}");
     }
-    let enrolment = outcome.map_err(|error| anyhow!("{}. Then run this again", error.fault()))?;
+    let enrolment = outcome.map_err(explain)?;
     if changes.is_empty() {
         eprintln!(
             "Site {} is enrolled already; nothing has changed.",
@@ -213,7 +213,7 @@ async fn remove(
     mode: Mode,
 ) -> anyhow::Result<Vec<Change>> {
     let client = arguments.cloudflare.client_with_token(mode)?;
-    let reach = reach(&client).await.map_err(|error| error.fault())?;
+    let reach = reach(&client).await.map_err(explain)?;
     let account = arguments.account(&reach, arguments.domain.as_slice())?;
     let mut changes = Vec::new();
     let mut remover = Remover {
@@ -223,8 +223,17 @@ async fn remove(
         changes: &mut changes,
     };
     let outcome = remover.remove(&account, &arguments.node).await;
-    outcome.map_err(|error| anyhow!("{}. Then run this again", error.fault()))?;
+    outcome.map_err(explain)?;
     Ok(changes)
+}
+
+/// The fault of an outage would promise another try, which only the controller makes.
+fn explain(error: Error) -> anyhow::Error {
+    if error.is_transient() {
+        anyhow!("{error}; run this command again")
+    } else {
+        error.fault().into()
+    }
 }
 
 fn print_all(files: &[File]) -> anyhow::Result<()> {

@@ -13,8 +13,8 @@ const SSH: &str = "site-7-node1-ssh.example.com";
 const APP: &str = "app.example.com";
 
 /// Runs the command as on a laptop that has the API token. Returns what it says that it changed.
-fn enroll(lab: &Lab, site: &str, flags: &str) -> String {
-    let mut command = lab.command(&["enroll", site]);
+fn enroll(lab: &Lab, name: &str, flags: &str) -> String {
+    let mut command = lab.command(&["enroll", name]);
     command
         .args(flags.split(' '))
         .env_remove("EDGEPOD_API_TOKEN_FILE")
