@@ -183,7 +183,11 @@ mod tests {
         for part in [host].into_iter().chain(routes) {
             let demand = &part["typed_per_filter_config"]["access"]["requirement_name"];
             let providers = &rendered["filters"][0]["typed_config"]["providers"];
-            let audience = demand.as_str().map(|name| &providers[name]["audiences"][0]);
+            let audience = demand.as_str().map(|name| {
+                let audiences = providers[name]["audiences"].as_array().unwrap();
+                assert_eq!(audiences.len(), 1, "{name}");
+                &audiences[0]
+            });
             demands.push(json!(audience));
         }
         demands.into()
