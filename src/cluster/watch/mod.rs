@@ -173,7 +173,7 @@ impl Cache {
         let key = object.identity.key();
         let mattered = self.matters(collection, &key);
         self.survivors.forget(collection, &key);
-        let before = self.unversioned_metadata(collection, &key);
+        let before = self.route_metadata(collection, &key);
         // The snapshot notes an object that cannot be read, and the translation reports it.
         let outcome =
             self.snapshot
@@ -189,17 +189,21 @@ impl Cache {
     /// Each new route is followed by a line in the ledger and by its own status. Translated at once,
     /// those two would be in the way of the next route.
     fn is_echo(&self, collection: &Collection, key: &Key, before: Option<ObjectMeta>) -> bool {
-        match collection.kind {
-            Some(Kind::Secret) => key.name.starts_with(LEDGER_PREFIX),
-            // A new spec is a new generation, so with the same metadata only the status has changed.
-            Some(Kind::Ingress | Kind::HTTPRoute | Kind::GRPCRoute) => {
-                before.is_some() && before == self.unversioned_metadata(collection, key)
-            }
-            _ => false,
+        if collection.kind == Some(Kind::Secret) {
+            return key.name.starts_with(LEDGER_PREFIX);
         }
+        // A new spec is a new generation, so with the same metadata only the status has changed.
+        before.is_some() && before == self.route_metadata(collection, key)
     }
 
-    fn unversioned_metadata(&self, collection: &Collection, key: &Key) -> Option<ObjectMeta> {
+    /// The metadata of an Ingress or a route, without its version. Other kinds give `None`.
+    fn route_metadata(&self, collection: &Collection, key: &Key) -> Option<ObjectMeta> {
+        if !matches!(
+            collection.kind?,
+            Kind::Ingress | Kind::HTTPRoute | Kind::GRPCRoute
+        ) {
+            return None;
+        }
         Some(ObjectMeta {
             resource_version: None,
             ..self.snapshot.borrow().metadata_in(collection, key)?.clone()
