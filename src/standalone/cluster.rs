@@ -137,8 +137,7 @@ impl Cluster {
         if !self.snapshot().tunnels.contains_key(&tunnel) {
             return;
         }
-        let news = self.snapshot().edge_news.get(&tunnel.to_string());
-        let rules = news.and_then(|news| news.rules.as_ref());
+        let rules = self.snapshot().rules_in_force(&tunnel);
         let status = json!({
             "id": token.id,
             "givenToken": token.digest(),

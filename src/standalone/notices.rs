@@ -66,8 +66,7 @@ impl Notices {
             for fault in plan.faults.iter().chain(&plan.needs_api()) {
                 self.warn(&tunnel, fault);
             }
-            let news = cluster.snapshot().edge_news.get(&key.to_string());
-            if let Some(refusal) = news.and_then(|news| news.refusal) {
+            if let Some(refusal) = cluster.snapshot().edge_refusal(key) {
                 self.warn(&tunnel, refusal.fault(&token.id));
             }
         }

@@ -34,8 +34,7 @@ pub fn facts(
     if token.is_none() && !is_left_to_us {
         return None;
     }
-    let news = moment.view.snapshot.edge_news.get(&key.to_string());
-    let rules = news.and_then(|news| news.rules.as_ref());
+    let rules = moment.view.snapshot.rules_in_force(key);
     Some(Facts {
         token,
         connectors,
@@ -43,7 +42,8 @@ pub fn facts(
     })
 }
 
-/// A token is stored once. After that the API may have a newer one, which it must not replace.
+/// Each given token is stored only once. The API may later supply a newer token, and the given one
+/// must not overwrite that.
 fn token_to_store(
     context: &Context,
     moment: &Moment,
@@ -64,7 +64,8 @@ fn token_to_store(
     (is_new || stored.is_none()).then(|| token.clone())
 }
 
-/// What is wrong with the tunnel's token, by its looks or by the edge's word.
+/// Why the tunnel's token cannot be used: it is malformed or for another tunnel, the edge refuses
+/// it, or the spec asks for something that needs the API.
 pub fn fault(
     context: &Context,
     moment: &Moment,
@@ -80,8 +81,7 @@ pub fn fault(
         }
         _ => {}
     }
-    let news = moment.view.snapshot.edge_news.get(&key.to_string());
-    if let Some(refusal) = news.and_then(|news| news.refusal) {
+    if let Some(refusal) = moment.view.snapshot.edge_refusal(key) {
         return Some(refusal.fault(memory.id.as_deref()?));
     }
     if memory.is_given() && moment.grant.lacks_api_token() {
@@ -104,7 +104,8 @@ fn has_other_tunnel(memory: &TunnelMemory, token: &TunnelToken) -> bool {
     memory.may_exist() && !memory.is_given() && memory.id.as_ref() != Some(&token.id)
 }
 
-/// The name that edgepod would have chosen must first be out of the spec, or a sync would apply it.
+/// While the spec still has the name that edgepod gives a new default tunnel, a sync would rename
+/// the user's tunnel. So the API is not used until the translation has taken that name out.
 fn can_use_api(moment: &Moment, key: &Key) -> bool {
     let spec = &moment.view.translation.tunnels[key].object.spec;
     let has_our_name = spec.name == Some(default_tunnel_name(&moment.view.owner.id));

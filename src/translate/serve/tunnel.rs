@@ -159,15 +159,9 @@ impl<'a> Tunnel<'a> {
     }
 
     fn comparison(&self, connector: &Connector) -> Comparison<'a> {
-        let news = self
-            .table
-            .inputs()
-            .snapshot
-            .edge_news
-            .get(&self.key.to_string());
         Comparison {
             ours: connector.rules.list(),
-            in_force: news.and_then(|news| news.rules.as_ref()),
+            in_force: self.table.inputs().snapshot.rules_in_force(self.key),
         }
     }
 
@@ -220,8 +214,8 @@ impl<'a> Tunnel<'a> {
         };
         let remote = is_remote(self.object);
         let is_given = self.object.is_given();
-        let is_in_place = !remote || is_given || self.cloudflare_holds_safe_rules(&rules);
-        let (Some(id), true) = (self.object.id(), is_in_place) else {
+        let may_connect = !remote || is_given || self.cloudflare_holds_safe_rules(&rules);
+        let Some(id) = self.object.id().filter(|_| may_connect) else {
             let running = self.running_default()?.clone();
             return Some(Connector { rules, ..running });
         };

@@ -32,7 +32,7 @@ use crate::api::traefik::{Middleware, OldMiddleware};
 use crate::api::tunnel::CloudflareTunnel;
 use crate::api::tunnel_binding::TunnelBinding;
 use crate::api::{envoy_gateway, gateway, names};
-use crate::model::edge_news::EdgeNews;
+use crate::model::edge_news::{EdgeNews, Refusal, RulesInForce};
 use crate::model::{Connector, Key, Kind, Source, Verdicts, dns::Zone};
 use k8s_openapi::api::apps::v1::{DaemonSet, Deployment};
 use k8s_openapi::api::core::v1::{Namespace, Secret, Service};
@@ -199,5 +199,15 @@ impl Snapshot {
             .iter()
             .find(|collection| collection.kind == Some(source.kind))?;
         self.metadata_in(collection, &source.key)
+    }
+
+    /// Whose rules the tunnel's connectors follow. Returns `None` until one of them has said.
+    pub fn rules_in_force(&self, tunnel: &Key) -> Option<&RulesInForce> {
+        self.edge_news.get(&tunnel.to_string())?.rules.as_ref()
+    }
+
+    /// Why the edge turns the tunnel's newest token away, if it does.
+    pub fn edge_refusal(&self, tunnel: &Key) -> Option<Refusal> {
+        self.edge_news.get(&tunnel.to_string())?.refusal
     }
 }
