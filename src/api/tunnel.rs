@@ -297,7 +297,12 @@ impl CloudflareTunnel {
         status.is_some_and(|status| status.memory.is_given())
     }
 
-    /// Whether the tunnel stays at Cloudflare when this object is deleted.
+    /// Whether the tunnel and its records stay at Cloudflare when this object is deleted.
+    pub fn outlives_object(&self) -> bool {
+        self.retains() || self.is_given()
+    }
+
+    /// Whether the spec asks to keep the tunnel when this object is deleted.
     pub fn retains(&self) -> bool {
         self.spec.deletion_policy == Some(DeletionPolicy::Retain)
     }

@@ -76,7 +76,7 @@ impl Settings {
 
     /// Whether a deleted object is made again, and then finds the same tunnel at Cloudflare.
     pub fn makes_again(&self, key: &Key, tunnel: &CloudflareTunnel) -> bool {
-        *key == self.default_tunnel() && (tunnel.retains() || tunnel.is_given())
+        *key == self.default_tunnel() && tunnel.outlives_object()
     }
 
     /// Whether this is the rescue tunnel, which is never handed off.

@@ -192,7 +192,7 @@ fn is_safe_to_make(successor: &Write, snapshot: &Snapshot) -> bool {
     let Some(tunnel) = snapshot.tunnels.get(&successor.cause.key) else {
         return false;
     };
-    !(tunnel.metadata.is_terminating() && (tunnel.retains() || tunnel.is_given()))
+    !(tunnel.metadata.is_terminating() && tunnel.outlives_object())
 }
 
 fn count_without_zone(report: &Report) -> usize {

@@ -254,7 +254,7 @@ impl Planner<'_, '_> {
         }
         let stays = match tunnel {
             Some(tunnel) if tunnel_is_leaving || snapshot.is_in_terminating_namespace(key) => {
-                tunnel.retains() || tunnel.is_given()
+                tunnel.outlives_object()
             }
             // One that is still wanted is about to be made again, and then finds its record where
             // it left it.
