@@ -115,22 +115,13 @@ mod tests {
     use crate::model::hostname::Host;
     use crate::model::matcher::Matcher;
     use crate::model::policy::{Demand, Passwords};
-    use crate::model::route::{Action, HeaderEdits, Route, Rule};
+    use crate::model::route::{Action, Route, Rule};
     use crate::model::{Key, Kind, Listener, Model, Origin};
 
     /// A model whose one route asks for a password with this hash, and the route's context.
     fn guarded_by(hash: &str) -> (Model, AttributeContext) {
         let source = Key::new("shop", "admin").of(Kind::Ingress);
-        let mut rule = Rule {
-            source: source.clone(),
-            created: 0,
-            position: 0,
-            matcher: Matcher::default(),
-            edits: HeaderEdits::default(),
-            cors: None,
-            policy: None,
-            action: Action::Respond(200),
-        };
+        let mut rule = Rule::new(source.clone(), 0, Matcher::default(), Action::Respond(200));
         let passwords = Passwords {
             hashes: [("ann".into(), hash.to_owned().into())].into(),
             ..Passwords::default()

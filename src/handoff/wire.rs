@@ -166,7 +166,7 @@ mod tests {
     use crate::model::matcher::{Matcher, PrefixRank};
     use crate::model::path_set::PathSet;
     use crate::model::policy::{AddressList, Answer, Demand};
-    use crate::model::route::{Action, ClosedPaths, Guard, HeaderEdits, Rule};
+    use crate::model::route::{Action, ClosedPaths, Guard, Rule};
     use crate::model::{Key, Kind, Listener, Origin};
 
     #[test]
@@ -183,16 +183,12 @@ mod tests {
         let source = Key::new("shop", "admin").of(Kind::Ingress);
         Route::new(
             Host::any(),
-            Arc::new(Rule {
+            Arc::new(Rule::new(
                 source,
-                created: 0,
-                position: 0,
-                matcher: Matcher::default(),
-                edits: HeaderEdits::default(),
-                cors: None,
-                policy: None,
-                action: Action::Respond(200),
-            }),
+                0,
+                Matcher::default(),
+                Action::Respond(200),
+            )),
         )
     }
 

@@ -10,7 +10,7 @@ use super::rule::Rule;
 use crate::migrate::obstacle::Obstacle;
 use crate::model::hostname::Host;
 use crate::model::matcher::{Matcher, PathMatch, TextMatch};
-use crate::model::route::{self, Action, HeaderEdits, Route};
+use crate::model::route::{self, Action, Route};
 use crate::model::{Key, Kind};
 use std::cmp::{Ordering, Reverse};
 use std::collections::BTreeSet;
@@ -136,16 +136,12 @@ impl<'a> Placed<'a> {
 
     /// The route that edgepod would make of it, for the sake of its rank.
     fn route(&self) -> Route {
-        let rule = route::Rule {
-            source: Key::new("", "").of(Kind::HTTPRoute),
-            created: 0,
-            position: 0,
-            matcher: self.matcher.clone(),
-            edits: HeaderEdits::default(),
-            cors: None,
-            policy: None,
-            action: Action::Respond(500),
-        };
+        let rule = route::Rule::new(
+            Key::new("", "").of(Kind::HTTPRoute),
+            0,
+            self.matcher.clone(),
+            Action::Respond(500),
+        );
         Route::new(self.case.host.clone(), Arc::new(rule))
     }
 }

@@ -5,7 +5,7 @@ use crate::model::hostname::Host;
 use crate::model::matcher::{Matcher, PathMatch, TextMatch};
 use crate::model::path_set::PathSet;
 use crate::model::policy::{Answer, Demand, Passwords, Rewrite, Template};
-use crate::model::route::{Action, ClosedPaths, Forward, Guard, HeaderEdits, Route, Rule};
+use crate::model::route::{Action, ClosedPaths, Forward, Guard, Route, Rule};
 use crate::model::{Key, Kind, pattern};
 use percent_encoding::percent_decode_str;
 use regex::bytes::Regex;
@@ -24,16 +24,12 @@ fn route(written: &str) -> Route {
     };
     let words: Vec<&str> = words.collect();
     let is_guests = words.contains(&"guest");
-    let mut rule = Rule {
-        source: Key::new(if is_guests { "blog" } else { "shop" }, "app").of(Kind::Ingress),
-        created: 0,
-        position: 0,
-        matcher: Matcher::for_path(path),
-        edits: HeaderEdits::default(),
-        cors: None,
-        policy: None,
-        action: Action::Forward(Forward::default()),
-    };
+    let mut rule = Rule::new(
+        Key::new(if is_guests { "blog" } else { "shop" }, "app").of(Kind::Ingress),
+        0,
+        Matcher::for_path(path),
+        Action::Forward(Forward::default()),
+    );
     for word in &words {
         match *word {
             "closed" => rule.action = Action::Respond(404),

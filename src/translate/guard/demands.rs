@@ -266,21 +266,17 @@ fn is_served_path(way: &Way, unserved: &Rule) -> bool {
 mod tests {
     use super::*;
     use crate::model::policy::Passwords;
-    use crate::model::route::{Action, HeaderEdits};
+    use crate::model::route::Action;
     use crate::model::{Key, Kind};
 
     /// A rule with a password whose realm is `guard`, unless that is empty.
     fn rule(path: PathMatch, within: Option<&str>, guard: &str) -> Rule {
-        let mut rule = Rule {
-            source: Key::new("shop", "app").of(Kind::Ingress),
-            created: 0,
-            position: 0,
-            matcher: Matcher::for_path(path),
-            edits: HeaderEdits::default(),
-            cors: None,
-            policy: None,
-            action: Action::Respond(200),
-        };
+        let mut rule = Rule::new(
+            Key::new("shop", "app").of(Kind::Ingress),
+            0,
+            Matcher::for_path(path),
+            Action::Respond(200),
+        );
         rule.matcher.within = within.map(String::from);
         if !guard.is_empty() {
             let realm = guard.into();

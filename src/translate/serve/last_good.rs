@@ -330,7 +330,7 @@ mod tests {
     use super::*;
     use crate::model::hostname::Host;
     use crate::model::path_set::PathSet;
-    use crate::model::route::{Action, ClosedPaths, Guard, HeaderEdits};
+    use crate::model::route::{Action, ClosedPaths, Guard};
     use crate::model::upstream::{ServicePort, Transport};
     use crate::model::{Key, Kind, Origin};
 
@@ -350,16 +350,12 @@ mod tests {
     fn route(source: &str, hostname: &str, status: u16) -> Route {
         Route::new(
             host(hostname),
-            Arc::new(Rule {
-                source: ingress(source),
-                created: 0,
-                position: 0,
-                matcher: Matcher::default(),
-                edits: HeaderEdits::default(),
-                cors: None,
-                policy: None,
-                action: Action::Respond(status),
-            }),
+            Arc::new(Rule::new(
+                ingress(source),
+                0,
+                Matcher::default(),
+                Action::Respond(status),
+            )),
         )
     }
 
