@@ -82,20 +82,20 @@ impl Folder {
     /// Returns whether the files were read again. After the first time, that happens once two scans
     /// in a row have found the same, so that files which are copied together count together.
     pub fn scan(&mut self) -> bool {
-        let listing = Some(self.list());
+        let listing = self.list();
         let is_first = self.last_seen.is_none();
-        let has_settled = listing == self.last_seen;
-        self.last_seen = listing;
-        if !is_first && (!has_settled || self.last_seen == self.last_read) {
+        let has_settled = self.last_seen.as_ref() == Some(&listing);
+        let is_read_already = self.last_read.as_ref() == Some(&listing);
+        self.last_seen = Some(listing.clone());
+        if !is_first && (!has_settled || is_read_already) {
             return false;
         }
-        self.last_read.clone_from(&self.last_seen);
 
-        let good = self.read_all(&self.last_seen.clone().unwrap_or_default());
-        let has_no_version = |path: &&PathBuf| !good.keys().any(|known| known.starts_with(path));
-        let unknown = self.broken.keys().filter(has_no_version);
-        self.lost_guards = unknown
-            .filter(|path| may_hold_policy(path))
+        let good = self.read_all(&listing);
+        self.last_read = Some(listing);
+        let broken = self.broken.keys();
+        self.lost_guards = broken
+            .filter(|path| !has_version(&good, path) && may_hold_policy(path))
             .cloned()
             .collect();
 
@@ -164,7 +164,7 @@ impl Folder {
     }
 
     pub fn has_good_version(&self, path: &Path) -> bool {
-        self.good.keys().any(|good| good.starts_with(path))
+        has_version(&self.good, path)
     }
 
     fn save(&self) {
@@ -173,6 +173,11 @@ impl Folder {
             tracing::warn!("cannot save {}: {error}", self.saved.display());
         }
     }
+}
+
+/// Whether `files` has this file or, if the path is a folder, any file below it.
+fn has_version(files: &BTreeMap<PathBuf, Vec<Value>>, path: &Path) -> bool {
+    files.keys().any(|file| file.starts_with(path))
 }
 
 fn read_file(path: &Path, stamp: Stamp) -> anyhow::Result<Vec<Value>> {
@@ -204,8 +209,8 @@ fn read_file(path: &Path, stamp: Stamp) -> anyhow::Result<Vec<Value>> {
     Ok(objects)
 }
 
-/// Every kind that guards an object from outside has that word in its name. A power cut can leave
-/// any file with no bytes at all.
+/// Every kind that guards another object has `Policy` in its name. An empty file counts too, since
+/// a power cut can empty any file.
 fn may_hold_policy(path: &Path) -> bool {
     match fs::read(path) {
         Ok(bytes) => bytes.is_empty() || encoding_rs::UTF_8.decode(&bytes).0.contains("Policy"),
