@@ -25,8 +25,10 @@ pub struct Tunnel {
     pub name: String,
 }
 
-/// With no cluster to tell this site from others, a text that has its name stands in for the UID.
 impl Site {
+    // An owner is made from a cluster's UID. `enroll` sees no cluster, so each owner below is made
+    // from a text with the site's name in it.
+
     /// It has the marks that the cluster itself would give it, so that an API token that comes later
     /// finds the records its own.
     pub fn cluster_tunnel(&self) -> Tunnel {

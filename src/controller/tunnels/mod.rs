@@ -1,7 +1,8 @@
 //! Reconciles each CloudflareTunnel with Cloudflare.
 //!
 //! `step.rs` decides what a tunnel needs, and `calls.rs` does it, or `given.rs` where there is only
-//! a tunnel token. What they learn is kept in the `State` of `state.rs`, from which `status.rs` makes the object's status.
+//! a tunnel token. What they learn is kept in the `State` of `state.rs`, from which `status.rs`
+//! makes the object's status.
 
 mod calls;
 mod given;

@@ -55,7 +55,7 @@ pub struct TunnelRank {
     lacks_wanted_record: bool,
     strength: Strength,
     wants_no_record: bool,
-    /// The offer would be served on another's tunnel too. One that wants no record would not.
+    /// The offer names no tunnel and wants a record, so it is served on whichever tunnel wins.
     only_follows: bool,
     is_private: bool,
     created: i64,
