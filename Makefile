@@ -111,8 +111,9 @@ bench: optimised ## edgepod against its peers; fails on a new miss. ROWS narrows
 	@$(FETCH) lab peers load
 	ulimit -n $$(ulimit -H -n) && $(FAST_LAB) bench $(CARGO_TARGET_DIR)/release/edgepod $(ROWS)
 
-soak: optimised ## Load, edits and random faults for MINUTES; SEED repeats a run
+soak: optimised ## As root: bad backends and clients, then random faults for MINUTES; SEED repeats a run
 	@$(FETCH) lab
+	ulimit -n $$(ulimit -H -n) && $(FAST_LAB) strain $(CARGO_TARGET_DIR)/release/edgepod
 	$(FAST_LAB) soak $(CARGO_TARGET_DIR)/release/edgepod $(MINUTES) $(SEED)
 
 fuzz: ## Fuzz each of our parsers for SECONDS; needs a C++ compiler

@@ -9,6 +9,7 @@ mod local;
 mod outside;
 mod soak;
 mod stop;
+mod strain;
 
 use edgepod_lab::echo::Echo;
 use std::net::SocketAddr;
@@ -17,8 +18,8 @@ use stop::Stop;
 use tokio::runtime::Runtime;
 
 const USAGE: &str = "usage: lab demo EDGEPOD [--once] | lab up EDGEPOD | lab down | \
-    lab bench EDGEPOD [ROW...] | lab soak EDGEPOD MINUTES SEED | lab stand-in FOLDER IP | \
-    lab echo ADDRESS | lab load EDGE HOST COUNT";
+    lab bench EDGEPOD [ROW...] | lab soak EDGEPOD MINUTES SEED | lab strain EDGEPOD [ROW...] | \
+    lab stand-in FOLDER IP | lab echo ADDRESS | lab load EDGE HOST COUNT";
 
 fn main() -> anyhow::Result<()> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
@@ -35,6 +36,7 @@ fn main() -> anyhow::Result<()> {
         }
         ["bench", edgepod, rows @ ..] => bench::run(edgepod, rows),
         ["soak", edgepod, minutes, seed] => soak::run(edgepod, minutes.parse()?, seed.parse()?),
+        ["strain", edgepod, rows @ ..] => strain::run(edgepod, rows),
         ["stand-in", folder, ip] => outside::run(&runtime, Path::new(folder), ip.parse()?),
         ["echo", address] => echo(&runtime, address.parse()?),
         ["load", edge, host, at_least] => {

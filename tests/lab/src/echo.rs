@@ -1,9 +1,9 @@
 //! The sample app. It answers with the request as JSON, and echoes WebSocket messages.
 //!
-//! `?delay_ms=N` answers late, `?status=N` answers with that status, and `?events=N` sends N
-//! server-sent events, one a second.
+//! `?delay_ms=N` answers late, `?status=N` answers with that status, `?events=N` sends N
+//! server-sent events, one a second, and `?mebibytes=N` sends that much.
 
-use crate::http::{Body, Server, full, pipe, serve};
+use crate::http::{Body, Server, full, mebibytes, pipe, serve};
 use crate::pki::Identity;
 use bytes::Bytes;
 use futures::StreamExt;
@@ -14,7 +14,7 @@ use hyper_util::rt::TokioIo;
 use serde_json::{Map, Value, json};
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Duration;
 use tokio::net::TcpStream;
 use tokio::runtime::Handle;
@@ -27,6 +27,7 @@ use tokio_tungstenite::tungstenite::{handshake::derive_accept_key, protocol::Rol
 pub struct Echo {
     pub server: Server,
     requests: Arc<AtomicUsize>,
+    is_hung: Arc<AtomicBool>,
 }
 
 impl Echo {
@@ -37,16 +38,27 @@ impl Echo {
         tls: Option<&Identity>,
     ) -> Self {
         let requests = Arc::new(AtomicUsize::new(0));
+        let is_hung = Arc::new(AtomicBool::new(false));
         let app = App {
             name: name.into(),
             tls_server_name: None,
             requests: requests.clone(),
+            is_hung: is_hung.clone(),
         };
         let tls = tls.map(Identity::acceptor);
         let server = Server::start(runtime, address, move |stream| {
             app.clone().serve_connection(tls.clone(), stream)
         });
-        Self { server, requests }
+        Self {
+            server,
+            requests,
+            is_hung,
+        }
+    }
+
+    /// While it hangs, it takes requests and never answers them.
+    pub fn hang(&self, is_hung: bool) {
+        self.is_hung.store(is_hung, Ordering::Relaxed);
     }
 
     /// How many requests have begun.
@@ -61,6 +73,7 @@ struct App {
     name: String,
     tls_server_name: Option<String>,
     requests: Arc<AtomicUsize>,
+    is_hung: Arc<AtomicBool>,
 }
 
 impl App {
@@ -78,6 +91,9 @@ impl App {
 
     async fn answer(self, request: Request<Incoming>) -> anyhow::Result<Response<Body>> {
         self.requests.fetch_add(1, Ordering::Relaxed);
+        if self.is_hung.load(Ordering::Relaxed) {
+            std::future::pending::<()>().await;
+        }
         if let Some(key) = request.headers().get("sec-websocket-key") {
             let response = Response::builder()
                 .status(101)
@@ -93,6 +109,9 @@ impl App {
             tokio::spawn(send_events(sender, count));
             let response = Response::builder().header("content-type", "text/event-stream");
             return Ok(response.body(events)?);
+        }
+        if let Some(count) = parameter(request.uri(), "mebibytes") {
+            return Ok(Response::new(mebibytes(count)));
         }
         self.describe(request).await
     }

@@ -18,6 +18,9 @@ use tokio::task::{JoinHandle, JoinSet};
 use tokio::time::timeout;
 use tokio_stream::{StreamExt, wrappers::ReceiverStream};
 
+/// hyper would take 100, and Cloudflare takes far more.
+const MAX_HEADERS: usize = 1000;
+
 pub type Body = BoxBody<Bytes, hyper::Error>;
 
 pub fn full(content: impl Into<Bytes>) -> Body {
@@ -31,6 +34,13 @@ pub fn pipe() -> (mpsc::Sender<Bytes>, Body) {
     let (sender, receiver) = mpsc::channel(4);
     let frames = ReceiverStream::new(receiver).map(|chunk| Ok(Frame::data(chunk)));
     (sender, BodyExt::boxed(StreamBody::new(frames)))
+}
+
+/// A body of zeros that does not state its length.
+pub fn mebibytes(count: u64) -> Body {
+    static ZEROS: [u8; 1 << 20] = [0; 1 << 20];
+    let frames = (0..count).map(|_| Ok(Frame::data(Bytes::from_static(&ZEROS))));
+    BodyExt::boxed(StreamBody::new(tokio_stream::iter(frames)))
 }
 
 /// A header's value, or the empty text.
@@ -104,7 +114,9 @@ pub async fn serve<F>(
 ) where
     F: Future<Output = anyhow::Result<Response<Body>>> + Send + 'static,
 {
-    let builder = hyper_util::server::conn::auto::Builder::new(TokioExecutor::new());
+    let mut builder = hyper_util::server::conn::auto::Builder::new(TokioExecutor::new());
+    builder.http1().max_headers(MAX_HEADERS);
+    builder.http2().max_header_list_size(1 << 20);
     builder
         .serve_connection_with_upgrades(TokioIo::new(stream), service_fn(answer))
         .await

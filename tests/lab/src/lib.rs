@@ -5,6 +5,7 @@
 //! [`eventually`] for what a visitor, the cluster or Cloudflare should see.
 
 pub mod browser;
+pub mod cgroup;
 pub mod cloudflare;
 pub mod cluster;
 pub mod echo;

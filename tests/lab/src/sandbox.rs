@@ -5,6 +5,7 @@
 use crate::process::output;
 use nix::mount::{MsFlags, mount};
 use nix::sched::{CloneFlags, unshare};
+use std::net::IpAddr;
 use std::path::Path;
 use std::process::Command;
 
@@ -34,6 +35,17 @@ pub fn ip(arguments: &str) {
         .env("PATH", format!("{path}:/usr/sbin:/sbin"))
         .args(arguments.split(' '));
     output(&mut command);
+}
+
+/// After this, what is sent to the address gets no answer at all, until [`restore_power`].
+pub fn cut_power(address: IpAddr) {
+    ip("link add void up arp off type veth peer name void-peer");
+    ip("link set void-peer up");
+    ip(&format!("route add {address} dev void table local"));
+}
+
+pub fn restore_power() {
+    ip("link delete void");
 }
 
 /// Makes `path` a small file system, which a test can fill.

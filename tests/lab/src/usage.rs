@@ -1,7 +1,8 @@
 //! What a process holds, and what it has used.
 
+use crate::process::output;
 use nix::{time::ClockId, unistd::Pid};
-use std::{fs, net::SocketAddr, time::Duration};
+use std::{fs, net::SocketAddr, process::Command, time::Duration};
 
 /// Amounts of memory are in MiB.
 #[derive(Debug)]
@@ -48,6 +49,28 @@ fn established_to(peer: SocketAddr) -> String {
     };
     let address = u32::from_ne_bytes(peer.ip().octets());
     format!(" {address:08X}:{:04X} 01 ", peer.port())
+}
+
+/// What the kernel holds in the buffers of these processes' TCP sockets.
+pub fn socket_bytes(pids: &[i32]) -> u64 {
+    let owners: Vec<String> = pids.iter().map(|pid| format!("pid={pid},")).collect();
+    let sockets = output(Command::new("ss").args([
+        "--tcp",
+        "--numeric",
+        "--memory",
+        "--processes",
+        "--oneline",
+    ]));
+    let owned = sockets
+        .lines()
+        .filter(|line| owners.iter().any(|owner| line.contains(owner)));
+    let figures = owned
+        .filter_map(|line| line.split_once("skmem:("))
+        .flat_map(|(_, figures)| figures.split(','));
+    // `r` is what has been received, and `w` what waits to be sent.
+    figures
+        .filter_map(|figure| figure.strip_prefix(['r', 'w'])?.parse::<u64>().ok())
+        .sum()
 }
 
 /// The time that a process has used so far, in user and kernel mode.

@@ -2,15 +2,10 @@
 
 use super::stage::{host, pod, route};
 use edgepod_lab::Lab;
-use edgepod_lab::cloudflare::state::ACCOUNT;
 use edgepod_lab::process::tool;
-use edgepod_lab::text;
 use serde_json::{Value, json};
 use std::net::SocketAddr;
 use std::process::Command;
-
-/// The file with the rules of the peers' tunnel, in the lab's folder.
-const RULES_FILE: &str = "peer.yaml";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Contender {
@@ -40,41 +35,11 @@ impl Contender {
     }
 }
 
-/// Makes the tunnel that the peers share, and the record that leads to it. Returns its token.
-pub fn make_peer_tunnel(lab: &Lab) -> std::io::Result<String> {
+/// Makes the tunnel that the peers share. Returns the command that runs its connector.
+pub fn cloudflared(lab: &Lab) -> Command {
     let service = format!("http://{}", Contender::Traefik.listener());
-    let rules = json!({"ingress": [{"service": service}]});
-    // cloudflared is given the rules in a file too, as edgepod does it. Otherwise it would answer
-    // 503 until the edge had sent them.
-    std::fs::write(lab.path(RULES_FILE), rules.to_string())?;
-
-    let mut cloudflare = lab.cloudflare();
-    let tunnels = format!("/accounts/{ACCOUNT}/cfd_tunnel");
-    let fields = json!({"name": "peer", "config_src": "cloudflare"});
-    let tunnel = cloudflare.as_person("POST", &tunnels, fields).unwrap();
-    let id = text(&tunnel["id"]);
-    let configuration = format!("{tunnels}/{id}/configurations");
-    cloudflare
-        .as_person("PUT", &configuration, json!({"config": rules}))
-        .unwrap();
-
-    let name = host(Contender::Traefik.public_route());
-    let target = format!("{id}.cfargotunnel.com");
-    cloudflare.add_record("example.com", "CNAME", &name, &target);
-    cloudflare.edit_record(&name, "PATCH", json!({"proxied": true}));
-    Ok(text(&tunnel["token"]).into())
-}
-
-pub fn cloudflared(lab: &Lab, token: &str) -> Command {
-    let mut command = Command::new(tool("cloudflared"));
-    command
-        .env_clear()
-        .envs(lab.stand_in.environment())
-        .env("TUNNEL_TOKEN", token)
-        .args(["tunnel", "--no-autoupdate", "--config"])
-        .arg(lab.path(RULES_FILE))
-        .arg("run");
-    command
+    let host = host(Contender::Traefik.public_route());
+    lab.plain_tunnel(&host, json!([{"service": service}]))
 }
 
 pub fn traefik(lab: &Lab) -> Command {

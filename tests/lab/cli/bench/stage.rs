@@ -7,6 +7,7 @@ use edgepod_lab::process::Process;
 use edgepod_lab::{Lab, PATIENCE, sandbox, wait_until};
 use serde_json::json;
 use std::net::{Ipv4Addr, SocketAddr};
+use std::process::Command;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
@@ -48,7 +49,7 @@ pub struct Stage {
     _backend: Server,
     /// The processes of the peer that runs: its proxy, and its cloudflared.
     peer: Vec<Process>,
-    peer_token: String,
+    peer_cloudflared: Command,
 }
 
 impl Stage {
@@ -61,7 +62,7 @@ impl Stage {
         sandbox::ip(&format!("route add local {PODS}/15 dev lo"));
         lab.cloudflare().zone("example.com").quota = usize::MAX;
         Ok(Self {
-            peer_token: contender::make_peer_tunnel(&lab)?,
+            peer_cloudflared: contender::cloudflared(&lab),
             echoes: [lab.echo("one"), lab.echo("two")],
             lab,
             routes: 0,
@@ -156,12 +157,11 @@ impl Stage {
             Contender::Traefik => contender::traefik(&self.lab),
             Contender::Static => contender::static_envoy(&self.lab, self.routes),
         };
-        let mut cloudflared = contender::cloudflared(&self.lab, &self.peer_token);
         let log = self.lab.path("peer.log");
         let started = Instant::now();
         self.peer = vec![
             Process::start(&mut proxy, &log),
-            Process::start(&mut cloudflared, &log),
+            Process::start(&mut self.peer_cloudflared, &log),
         ];
         started
     }

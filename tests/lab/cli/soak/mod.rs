@@ -6,6 +6,7 @@ mod published;
 mod visitors;
 
 use anyhow::{Context, ensure};
+use edgepod_lab::cgroup::MemoryLimit;
 use edgepod_lab::usage::{Usage, connections};
 use edgepod_lab::{Lab, eventually, process, sandbox};
 use faults::Fault;
@@ -16,6 +17,8 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 use visitors::Visitors;
 
+/// It is the one that the manual suggests for a small install.
+pub const MEMORY_LIMIT_MIB: u64 = 256;
 /// This is above the longest back-off, and above the time for which a frozen child is borne with.
 const CONVERGENCE: Duration = Duration::from_secs(120);
 /// The time between two faults.
@@ -91,6 +94,7 @@ impl Soak {
     fn start(edgepod: &str, seed: u64) -> anyhow::Result<Self> {
         let mut lab = Lab::new(&std::fs::canonicalize(edgepod)?.to_string_lossy());
         sandbox::small_folder(lab.env["EDGEPOD_STATE_DIR"].as_ref());
+        lab.memory_limit = Some(MemoryLimit::new(MEMORY_LIMIT_MIB)?);
         lab.cloudflare().page_limit = 50;
         let published = Published::new(&lab, seed);
         lab.set("EDGEPOD_RESYNC_INTERVAL", "10s").start_ready();

@@ -39,6 +39,9 @@ impl Lab {
     pub fn start_as(&mut self, mut command: Command) {
         self.edgepod = None;
         self.starts += 1;
+        if let Some(limit) = &self.memory_limit {
+            limit.confine(&mut command);
+        }
         let log = self.path(&format!("edgepod-{}.log", self.starts));
         self.edgepod = Some(Process::start(&mut command, &log));
     }

@@ -2,12 +2,15 @@
 //! a ServiceAccount token, and an in-cluster API address that leads nowhere.
 //!
 //! This file builds the world. The rest of [`Lab`]'s methods are in `edgepod`, which runs and
-//! watches the program, `visits`, which calls from outside, and `backends`, which makes apps.
+//! watches the program, `visits`, which calls from outside, `backends`, which makes apps, and `peer`,
+//! which runs cloudflared alone.
 
 mod backends;
 mod edgepod;
+mod peer;
 mod visits;
 
+use crate::cgroup::MemoryLimit;
 use crate::cloudflare::state::{State, TOKEN};
 use crate::cloudflare::{StandIn, access::TEAM_DOMAIN};
 use crate::cluster::Cluster;
@@ -32,6 +35,8 @@ const LOG_LINES_ON_FAILURE: usize = 25;
 
 pub struct Lab {
     pub edgepod: Option<Process>,
+    /// What edgepod runs under, from its next start on.
+    pub memory_limit: Option<MemoryLimit>,
     /// edgepod's whole environment, from its next start on.
     pub env: BTreeMap<&'static str, String>,
     pub cluster: Cluster,
@@ -63,6 +68,7 @@ impl Lab {
         let cluster_folder = folder.path().join("cluster-0");
         let lab = Self {
             edgepod: None,
+            memory_limit: None,
             env: environment(&stand_in, folder.path()),
             cluster: Cluster::start(runtime.handle(), &cluster_folder, API_SERVER_PORT),
             stand_in,

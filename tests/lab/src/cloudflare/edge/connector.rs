@@ -23,6 +23,11 @@ const MAX_CONNECTIONS_PER_TUNNEL: usize = 25;
 const PING_AFTER: Duration = Duration::from_secs(1);
 const PING_TIMEOUT: Duration = Duration::from_secs(4);
 const RULES_POLL_INTERVAL: Duration = Duration::from_millis(25);
+/// The limit that counts is on the headers as the origin wrote them.
+const MAX_PACKED_HEADERS: u32 = 1 << 20;
+const STREAM_WINDOW: u32 = 256 << 10;
+/// At Cloudflare, visitors who stop reading do not hold up the others.
+const CONNECTION_WINDOW: u32 = i32::MAX as u32;
 const RELAY_BYTES: usize = 256 << 10;
 
 pub async fn serve_connector(cloudflare: Cloudflare, tls: TlsAcceptor, stream: TcpStream) {
@@ -44,6 +49,9 @@ async fn converse(cloudflare: Cloudflare, stream: DuplexStream) -> anyhow::Resul
         .keep_alive_interval(PING_AFTER)
         .keep_alive_timeout(PING_TIMEOUT)
         .keep_alive_while_idle(true)
+        .max_header_list_size(MAX_PACKED_HEADERS)
+        .initial_stream_window_size(STREAM_WINDOW)
+        .initial_connection_window_size(CONNECTION_WINDOW)
         .handshake(TokioIo::new(stream))
         .await?;
     tokio::spawn(connection);

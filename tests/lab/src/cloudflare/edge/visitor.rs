@@ -18,6 +18,8 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::mpsc;
 
 const MAX_UPLOAD: u64 = 100_000_000;
+/// It holds for a request and for a response.
+const MAX_HEADER_BYTES: usize = 128 << 10;
 /// These headers of a visitor's are not passed on.
 const DROPPED_HEADERS: [&str; 8] = [
     "host",
@@ -84,12 +86,21 @@ fn answer_at_edge(
     if length.is_ok_and(|length| length > MAX_UPLOAD) {
         return Some(respond(413, "Payload Too Large\n"));
     }
+    if is_too_large(request.headers()) {
+        return Some(respond(400, "Request Header Or Cookie Too Large\n"));
+    }
     let access = &mut cloudflare.state().access;
     if host == access.team_domain && request.uri().path() == KEYS_PATH {
         return Some(respond(200, access.published_keys().to_string()));
     }
     let path = request.uri().path().to_owned();
     access.turn_away(host, &path, way.visitor, request.headers_mut())
+}
+
+fn is_too_large(headers: &HeaderMap) -> bool {
+    let lines = headers.iter();
+    let lengths = lines.map(|(name, value)| name.as_str().len() + value.len() + ": \r\n".len());
+    lengths.sum::<usize>() > MAX_HEADER_BYTES
 }
 
 fn destination(
@@ -141,6 +152,9 @@ async fn forward(
 
     let (head, body) = reply.into_parts();
     let headers = headers_for_visitor(&head.headers)?;
+    if is_too_large(&headers) {
+        return Ok(Some(respond(520, "error code: 520\n")));
+    }
     let mut response = if is_websocket && headers.contains_key("sec-websocket-accept") {
         tokio::spawn(splice(upgraded, to_origin, body));
         Response::builder().status(101).body(full(""))?
