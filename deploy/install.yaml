@@ -3747,7 +3747,7 @@ spec:
         cloudflare.unmango.dev/control: "true"
         # For a Service that is to lead to the spare too.
         cloudflare.unmango.dev/edge: "true"
-        cloudflare.unmango.dev/revision: "7d015066bdfa5efe"
+        cloudflare.unmango.dev/revision: "c74968765ba858e7"
     spec:
       serviceAccountName: edgepod
       # No ports are declared: on the host network they would become host ports, which bind the scheduler.
@@ -3799,7 +3799,7 @@ spec:
                 - key: cloudflare.unmango.dev/revision
                   operator: In
                   values:
-                  - 7d015066bdfa5efe
+                  - c74968765ba858e7
                 matchLabels:
                   app.kubernetes.io/component: spare
                   app.kubernetes.io/name: edgepod
@@ -3811,7 +3811,7 @@ spec:
                 - key: cloudflare.unmango.dev/revision
                   operator: NotIn
                   values:
-                  - 7d015066bdfa5efe
+                  - c74968765ba858e7
                 matchLabels:
                   app.kubernetes.io/component: edge
                   app.kubernetes.io/name: edgepod
@@ -3823,7 +3823,7 @@ spec:
                 - key: cloudflare.unmango.dev/revision
                   operator: In
                   values:
-                  - 7d015066bdfa5efe
+                  - c74968765ba858e7
                 matchLabels:
                   app.kubernetes.io/component: edge
                   app.kubernetes.io/name: edgepod

@@ -99,6 +99,8 @@ lan:
   httpsPort: 18443
   # The node's ports that a Gateway's UDP listeners may have.
   udpPorts: 18000-18099
+  # The name of a TLS Secret in edgepod's namespace, for each hostname that has none of its own.
+  defaultCertificate: ""
 
 metrics:
   # For the Prometheus operator. It needs healthHost: 0.0.0.0, or "[::]" with IPv6.

@@ -21,6 +21,7 @@ pub mod lenient;
 pub mod load_balancer;
 pub mod names;
 pub mod node;
+pub mod parse;
 pub mod route_policy;
 pub mod traefik;
 pub mod tunnel;

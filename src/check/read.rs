@@ -30,6 +30,12 @@ pub fn all(paths: &[PathBuf]) -> anyhow::Result<Vec<Manifest>> {
             manifests.extend(from_path(path)?);
         }
     }
+    ensure!(
+        manifests
+            .iter()
+            .any(|manifest| manifest.object["kind"].is_string()),
+        "there is nothing to check: the input holds no object with a kind"
+    );
     Ok(manifests)
 }
 
@@ -114,9 +120,16 @@ fn decode(content: impl Read) -> anyhow::Result<String> {
     Ok(text.replace("\n\u{feff}", "\n"))
 }
 
-/// The documents of a YAML text. JSON is YAML too.
+/// The documents of a text, as kubectl finds them: JSON values in a row, or else YAML.
 fn parse(text: &str) -> anyhow::Result<Vec<Value>> {
+    if let Ok(values) = serde_json::Deserializer::from_str(text)
+        .into_iter()
+        .collect()
+    {
+        return Ok(values);
+    }
     let options = serde_saphyr::options! {
+        duplicate_keys: serde_saphyr::DuplicateKeyPolicy::LastWins,
         // An excerpt could be a Secret's.
         with_snippet: false,
         budget: serde_saphyr::budget! {
@@ -142,7 +155,11 @@ fn unpack(mut document: Value, objects: &mut Vec<Value>) -> anyhow::Result<()> {
     }
     match document {
         Value::Null => {}
-        Value::Object(_) => objects.push(document),
+        Value::Object(_) => {
+            refuse_misspelt_list(&document)?;
+            fill_empty_values(&mut document);
+            objects.push(document);
+        }
         Value::Array(items) => {
             for item in items {
                 unpack(item, objects)?;
@@ -151,6 +168,28 @@ fn unpack(mut document: Value, objects: &mut Vec<Value>) -> anyhow::Result<()> {
         _ => bail!("it holds plain text where an object should be; is it a manifest?"),
     }
     Ok(())
+}
+
+/// None of its items would be read.
+fn refuse_misspelt_list(object: &Value) -> anyhow::Result<()> {
+    let is_list = object["items"][0]["kind"].is_string() && object["metadata"]["name"].is_null();
+    ensure!(
+        !is_list,
+        "nothing in its items is checked, since their kind is {}; write `kind: List`",
+        object["kind"]
+    );
+    Ok(())
+}
+
+/// To the API server, a label or an annotation with no value has the empty text.
+fn fill_empty_values(object: &mut Value) {
+    for field in ["/metadata/labels", "/metadata/annotations"] {
+        if let Some(Value::Object(entries)) = object.pointer_mut(field) {
+            for value in entries.values_mut().filter(|value| value.is_null()) {
+                *value = "".into();
+            }
+        }
+    }
 }
 
 #[cfg(test)]
@@ -168,7 +207,9 @@ mod tests {
             ),
             ("{kind: List, items: null}", ""),
             ("{kind: AllowList}", "AllowList"),
-            ("{kind: A, items: [{kind: B}]}", "A"),
+            ("{kind: A, metadata: {name: a}, items: [{kind: B}]}", "A"),
+            (r#"{"kind": "A"}{"kind": "B"} {"kind": "C"}"#, "A B C"),
+            ("kind: A\nkind: B", "B"),
         ];
         for (text, expected) in cases {
             let objects = objects_in(text.as_bytes()).unwrap();

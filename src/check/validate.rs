@@ -30,9 +30,7 @@ pub fn insert(
 ) -> Result<(), ClusterFault> {
     if let Err(error) = snapshot.insert_manifest(collection, object) {
         return Err(match collection.kind {
-            Some(Kind::Secret) => ClusterFault::MalformedSecret {
-                path: error.path().to_string(),
-            },
+            Some(Kind::Secret) => ClusterFault::MalformedSecret { path: error.path },
             _ => ClusterFault::Malformed {
                 why: error.to_string(),
             },

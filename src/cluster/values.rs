@@ -3,7 +3,7 @@
 use super::describe;
 use crate::api::{KeyRef, ValueFrom, names::TENANT_ROLE, tunnel::TunnelSecret};
 use crate::model::fault::ClusterFault;
-use crate::model::{Fault, Key, Secret};
+use crate::model::{Fault, Key, Secret, text};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use k8s_openapi::api::core::v1 as core;
 use kube::{Api, Client};
@@ -57,7 +57,7 @@ async fn secret_text(
     let api = Api::<core::Secret>::namespaced(client.clone(), namespace);
     let secret = api.get_opt(&reference.name).await?;
     let bytes = secret.and_then(|secret| secret.data?.remove(&reference.key));
-    Ok(bytes.and_then(|bytes| String::from_utf8(bytes.0).ok()))
+    Ok(bytes.map(|bytes| text::decode(&bytes.0).into_owned()))
 }
 
 async fn config_map_text(

@@ -63,29 +63,28 @@ impl TokenSource {
 
     /// Returns `None` if there is none, which is no fault where an API token is given.
     pub fn read_tunnel_token(&self) -> Option<Result<TunnelToken, Fault>> {
-        let token = match self {
-            Self::Fixed(token) => token.clone()?,
-            Self::File(path) => match std::fs::read(path) {
-                Ok(bytes) => Secret::tidy(&encoding_rs::UTF_8.decode(&bytes).0)?,
-                Err(error) if error.kind() == io::ErrorKind::NotFound => return None,
-                Err(error) => {
-                    let (path, why) = (path.clone(), error.to_string());
-                    return Some(Err(TokenFault::UnreadableTunnelToken { path, why }.into()));
-                }
-            },
-        };
-        Some(TunnelToken::parse(&token).map_err(Fault::from))
+        let unreadable = |path, why| TokenFault::UnreadableTunnelToken { path, why }.into();
+        let token = self.content(unreadable).transpose()?;
+        Some(token.and_then(|token| Ok(TunnelToken::parse(&token)?)))
     }
 
     fn read_any(&self) -> Result<Secret, Fault> {
+        let unreadable = |path, why| TokenFault::UnreadableApiToken { path, why }.into();
+        self.content(unreadable)?.ok_or_else(|| match self {
+            Self::Fixed(_) => ControllerFault::NoApiToken.into(),
+            Self::File(path) => ControllerFault::NoApiTokenFile { path: path.clone() }.into(),
+        })
+    }
+
+    /// Returns `None` for a file that is missing or empty.
+    fn content(&self, unreadable: fn(PathBuf, String) -> Fault) -> Result<Option<Secret>, Fault> {
         match self {
-            Self::Fixed(Some(token)) => Ok(token.clone()),
-            Self::Fixed(None) => Err(ControllerFault::NoApiToken.into()),
-            Self::File(path) => {
-                let text = std::fs::read_to_string(path).unwrap_or_default();
-                Secret::tidy(&text)
-                    .ok_or_else(|| ControllerFault::NoApiTokenFile { path: path.clone() }.into())
-            }
+            Self::Fixed(token) => Ok(token.clone()),
+            Self::File(path) => match std::fs::read(path) {
+                Ok(bytes) => Ok(Secret::from_file(&bytes)),
+                Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+                Err(error) => Err(unreadable(path.clone(), error.to_string())),
+            },
         }
     }
 }
@@ -204,5 +203,30 @@ impl TokenWatcher {
             }
             sleep(TOKEN_POLL.min(wait)).await;
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_token_is_read_as_people_save_it() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("token");
+        let source = TokenSource::File(path.clone());
+        assert_eq!(source.read().unwrap_err().reason(), "NoApiToken");
+
+        let powershell = "\u{feff}abc\r\n".encode_utf16().flat_map(u16::to_le_bytes);
+        for content in [powershell.collect(), b"\xef\xbb\xbf'abc'\n".to_vec()] {
+            std::fs::write(&path, content).unwrap();
+            assert_eq!(source.read().unwrap().expose(), "abc");
+        }
+
+        let unreadable = TokenSource::File(folder.path().into()).read().unwrap_err();
+        assert!(
+            unreadable.to_string().contains("Is a directory"),
+            "{unreadable}"
+        );
     }
 }

@@ -7,12 +7,15 @@
 //!               ├─▶ verdicts      what Envoy refused, for the translation to report
 //!               └─▶ accepted ─┬─▶ connectors
 //!                             ├─▶ readiness
+//!                             ├─▶ hung, which tells the publisher what to set aside
 //!                             └─▶ saved, which is `desired` again after a restart
 //! ```
 //!
 //! The models come from the controller in an edge pod, and from the control port in a proxy.
 
+mod admission;
 mod bindings;
+mod hung;
 mod publisher;
 mod readiness;
 mod rejections;
@@ -25,12 +28,13 @@ use crate::heap;
 use crate::model::edge_news::EdgeNews;
 use crate::model::{Model, Verdicts};
 use crate::socket;
+use crate::supervisor::admin::Admin;
 use crate::supervisor::connectors::{Connectors, States, Wanted};
 use crate::supervisor::{Settings, envoy, process};
 use crate::telemetry::health::{self, Health};
 use crate::xds;
 use anyhow::{Context, bail};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 use std::sync::Arc;
 use tokio::net::UnixListener;
@@ -58,6 +62,7 @@ pub struct DataPlane {
     /// What Envoy serves: the desired model, with last good versions for what it refused.
     accepted: watch::Sender<Option<Arc<Model>>>,
     envoy: watch::Sender<envoy::State>,
+    hung_endpoints: watch::Sender<BTreeSet<SocketAddr>>,
 }
 
 impl DataPlane {
@@ -104,9 +109,12 @@ impl DataPlane {
         let xds_socket = socket::listen_at_path(&folder.join(envoy::XDS_SOCKET))?;
         let wanted = watch::Sender::new(Wanted::new());
         let children = self.supervise_children(settings, wanted.subscribe(), stop);
+        let admin = Admin::of(settings);
         let endless_tasks = async {
             tokio::join!(
-                publisher::run(self, &server, &wanted, machine),
+                publisher::run(self, &server, &wanted, machine.clone()),
+                admission::run(self, &admin),
+                hung::run(self, &admin, &machine.ca_bundle),
                 saved::keep(self, folder),
                 heap::release_free_pages(self.desired.subscribe()),
                 readiness::track(self, &readiness, stop)

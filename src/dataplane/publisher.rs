@@ -39,12 +39,14 @@ pub async fn run(
     let mut publisher = Publisher::new(server, gate, machine);
     let mut models = plane.desired.subscribe();
     let mut envoy = plane.envoy.subscribe();
+    let mut hung = plane.hung_endpoints.subscribe();
     loop {
         let Some(desired) = models.borrow_and_update().clone() else {
             models.changed().await.ok();
             continue;
         };
         let started = Instant::now();
+        publisher.machine.hung_endpoints = hung.borrow_and_update().clone();
         update(&plane.needs_envoy, !desired.standby);
         tokio::select! {
             () = publisher.publish(&desired) => {}
@@ -55,6 +57,7 @@ pub async fn run(
 
         tokio::select! {
             _ = models.changed() => {}
+            _ = hung.changed() => {}
             () = server.refused() => sleep(AFTER_RESTART).await,
             () = sleep(BIND_RETRY), if publisher.rejections.has_bind_failure() => {
                 publisher.rejections.forget_bind_failures();

@@ -103,5 +103,5 @@ fn token_reference(deployment: &Deployment) -> Option<(&str, &str)> {
 
 fn token_in(secret: &core::Secret, entry: &str) -> Option<Secret> {
     let bytes = secret.data.as_ref()?.get(entry)?;
-    Secret::tidy(str::from_utf8(&bytes.0).ok()?)
+    Secret::from_file(&bytes.0)
 }

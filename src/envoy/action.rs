@@ -3,7 +3,7 @@
 use super::dialled::{Dialled, HTTP_PORT, HTTPS_PORT};
 use super::headers::Edits;
 use super::proto::{NEVER, duration, flag, number, per_million};
-use super::{cluster, matcher};
+use super::{cluster, matcher, retry};
 use crate::model::matcher::{Matcher, PathMatch};
 use crate::model::route::{
     Action, Cors, Destination, Forward, HeaderEdits, PathEdit, Redirect, Rule,
@@ -12,7 +12,6 @@ use crate::model::upstream::Upstream;
 use envoy_types::pb::envoy::config::route::v3::{
     self as envoy,
     redirect_action::{PathRewriteSpecifier, RedirectResponseCode, SchemeRewriteSpecifier},
-    retry_policy::RetryBackOff,
     route::Action as EnvoyAction,
     route_action::{
         ClusterNotFoundResponseCode, ClusterSpecifier, HostRewriteSpecifier, RequestMirrorPolicy,
@@ -26,12 +25,6 @@ use std::collections::HashMap;
 
 pub const CORS_FILTER: &str = "envoy.filters.http.cors";
 
-/// These failures come before the backend sees the request, so any method is safe to repeat.
-const DEFAULT_RETRY_ON: &str = "connect-failure,refused-stream,reset-before-request";
-const DEFAULT_RETRIES: u32 = 2;
-/// A rule that asks for retries also gets them for requests that its backend may have seen.
-pub const ASKED_RETRY_ON: &str = "connect-failure,refused-stream,reset,retriable-status-codes";
-
 /// The rule as a route that does not say yet which requests it takes.
 pub fn route(rule: &Rule, dialled: Option<Dialled>) -> envoy::Route {
     let action = match &rule.action {
@@ -44,6 +37,9 @@ pub fn route(rule: &Rule, dialled: Option<Dialled>) -> envoy::Route {
     let mut filter_configs = HashMap::new();
     if let Some(cors) = &rule.cors {
         filter_configs.insert(CORS_FILTER.into(), pack_any(cors_policy(cors)));
+    }
+    if let Action::Forward(forward) = &rule.action {
+        retry::spare_slow_backend(forward, &mut filter_configs);
     }
     let request = Edits::new(&rule.edits.request);
     let response = Edits::new(&rule.edits.response);
@@ -91,7 +87,7 @@ fn forwarding(forward: &Forward, matcher: &Matcher) -> envoy::RouteAction {
         cluster_specifier: Some(clusters(&forward.destinations)),
         cluster_not_found_response_code: for_invalid_backend.into(),
         timeout: forward.timeout.map_or(NEVER, duration),
-        retry_policy: Some(retry_policy(forward)),
+        retry_policy: Some(retry::policy(forward)),
         request_mirror_policies: mirrors
             .map(|(upstream, share)| mirror(upstream, *share))
             .collect(),
@@ -135,30 +131,6 @@ fn mirror(upstream: &Upstream, share: u32) -> RequestMirrorPolicy {
         disable_shadow_host_suffix_append: true,
         ..Default::default()
     }
-}
-
-fn retry_policy(forward: &Forward) -> envoy::RetryPolicy {
-    let mut policy = envoy::RetryPolicy {
-        retry_on: DEFAULT_RETRY_ON.into(),
-        num_retries: number(DEFAULT_RETRIES),
-        per_try_timeout: forward.attempt_timeout.and_then(duration),
-        ..Default::default()
-    };
-    let Some(asked) = &forward.retry else {
-        return policy;
-    };
-    policy.retry_on = ASKED_RETRY_ON.into();
-    policy.num_retries = number(asked.attempts);
-    policy.retriable_status_codes.clone_from(&asked.codes);
-    if let Some(backoff) = asked.backoff
-        && !backoff.is_zero()
-    {
-        policy.retry_back_off = Some(RetryBackOff {
-            base_interval: duration(backoff),
-            max_interval: None,
-        });
-    }
-    policy
 }
 
 pub fn redirection(

@@ -1,5 +1,6 @@
 //! The filter that holds a visitor's real address against a route's lists, and answers 403.
 
+use super::condition::{self, extension};
 use super::headers::CONNECTING_IP;
 use super::proto::number;
 use crate::model::Origin;
@@ -12,16 +13,9 @@ use envoy_types::pb::envoy::extensions::filters::network::http_connection_manage
 };
 use envoy_types::pb::envoy::extensions::matching::common_inputs::network::v3::DirectSourceIpInput;
 use envoy_types::pb::envoy::extensions::matching::input_matchers::ip::v3::Ip;
-use envoy_types::pb::envoy::r#type::matcher::v3::HttpRequestHeaderMatchInput;
 use envoy_types::pb::google::protobuf::Any;
-use envoy_types::pb::xds::core::v3::TypedExtensionConfig;
-use envoy_types::pb::xds::r#type::matcher::v3::Matcher;
-use envoy_types::pb::xds::r#type::matcher::v3::matcher::matcher_list::predicate::{
-    MatchType, PredicateList, SinglePredicate, single_predicate,
-};
-use envoy_types::pb::xds::r#type::matcher::v3::matcher::matcher_list::{FieldMatcher, Predicate};
-use envoy_types::pb::xds::r#type::matcher::v3::matcher::{
-    MatcherList, MatcherType, OnMatch, on_match,
+use envoy_types::pb::xds::r#type::matcher::v3::matcher::matcher_list::{
+    Predicate, predicate::single_predicate,
 };
 use envoy_types::util::pack_any;
 use ipnet::{IpNet, Ipv4Net, Ipv6Net};
@@ -52,12 +46,15 @@ pub fn demand(demands: &[Arc<Demand>], origin: &Origin, filter_configs: &mut Has
     let condition = match conditions.len() {
         0 => return,
         1 => conditions.remove(0),
-        _ => predicate(MatchType::AndMatcher(PredicateList {
-            predicate: conditions,
-        })),
+        _ => condition::all(conditions),
+    };
+    // The filter refuses a request for which its matcher gives no action.
+    let allow = Action {
+        name: "allow".into(),
+        action: rbac::Action::Allow.into(),
     };
     let rbac = Rbac {
-        matcher: Some(allow_only_if(condition)),
+        matcher: Some(condition::only_if(condition, allow)),
         ..Default::default()
     };
     let config = RbacPerRoute { rbac: Some(rbac) };
@@ -74,17 +71,14 @@ fn conditions_of(list: &AddressList, origin: &Origin) -> Vec<Predicate> {
     };
     let mut conditions = vec![is_in(allowed, origin)];
     if !list.deny.is_empty() {
-        let is_denied = Box::new(is_in(&list.deny, origin));
-        conditions.push(predicate(MatchType::NotMatcher(is_denied)));
+        conditions.push(condition::not(is_in(&list.deny, origin)));
     }
     conditions
 }
 
 fn is_in(ranges: &[IpNet], origin: &Origin) -> Predicate {
     let address = if origin.is_fed_by_cloudflared() {
-        extension(HttpRequestHeaderMatchInput {
-            header_name: CONNECTING_IP.into(),
-        })
+        condition::header(CONNECTING_IP)
     } else {
         extension(DirectSourceIpInput {})
     };
@@ -92,49 +86,13 @@ fn is_in(ranges: &[IpNet], origin: &Origin) -> Predicate {
         cidr_ranges: ranges.iter().map(cidr_range).collect(),
         stat_prefix: FILTER.into(),
     };
-    predicate(MatchType::SinglePredicate(SinglePredicate {
-        input: Some(address),
-        matcher: Some(single_predicate::Matcher::CustomMatch(extension(ranges))),
-    }))
+    let is_within = single_predicate::Matcher::CustomMatch(extension(ranges));
+    condition::test(address, is_within)
 }
 
 fn cidr_range(range: &IpNet) -> CidrRange {
     CidrRange {
         address_prefix: range.network().to_string(),
         prefix_len: number(range.prefix_len().into()),
-    }
-}
-
-/// The filter refuses a request that its matcher does not match.
-fn allow_only_if(condition: Predicate) -> Matcher {
-    let allow = extension(Action {
-        name: "allow".into(),
-        action: rbac::Action::Allow.into(),
-    });
-    let only = FieldMatcher {
-        predicate: Some(condition),
-        on_match: Some(OnMatch {
-            on_match: Some(on_match::OnMatch::Action(allow)),
-            ..Default::default()
-        }),
-    };
-    Matcher {
-        matcher_type: Some(MatcherType::MatcherList(MatcherList {
-            matchers: vec![only],
-        })),
-        on_no_match: None,
-    }
-}
-
-fn predicate(match_type: MatchType) -> Predicate {
-    Predicate {
-        match_type: Some(match_type),
-    }
-}
-
-fn extension<Message: prost::Name>(message: Message) -> TypedExtensionConfig {
-    TypedExtensionConfig {
-        name: Message::NAME.into(),
-        typed_config: Some(pack_any(message)),
     }
 }

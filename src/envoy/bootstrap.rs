@@ -2,14 +2,13 @@
 //! that cannot change while it runs.
 
 use super::proto::{from_ads, private_socket, seconds};
-use super::{cluster, matcher};
+use super::{cluster, matcher, overload, protocol};
 use crate::model::pattern::MAX_PROGRAM;
-use crate::model::upstream::Transport;
 use envoy_types::pb::envoy::config::bootstrap::v3::{
     Admin, Bootstrap, ClusterManager, LayeredRuntime, MemoryAllocatorManager, RuntimeLayer,
     Watchdog, Watchdogs,
     bootstrap::{DeferredStatOptions, DynamicResources, StaticResources},
-    runtime_layer::LayerSpecifier,
+    runtime_layer::{AdminLayer, LayerSpecifier},
 };
 use envoy_types::pb::envoy::config::cluster::v3::Cluster;
 use envoy_types::pb::envoy::config::core::v3::{
@@ -18,15 +17,10 @@ use envoy_types::pb::envoy::config::core::v3::{
     grpc_service::{EnvoyGrpc, TargetSpecifier},
 };
 use envoy_types::pb::envoy::config::metrics::v3::{StatsConfig, StatsMatcher, stats_matcher};
-use envoy_types::pb::envoy::config::overload::v3::{
-    OverloadManager, ResourceMonitor, resource_monitor::ConfigType,
-};
-use envoy_types::pb::envoy::extensions::resource_monitors::downstream_connections::v3::DownstreamConnectionsConfig;
 use envoy_types::pb::envoy::r#type::matcher::v3::{
     ListStringMatcher, string_matcher::MatchPattern,
 };
 use envoy_types::pb::google::protobuf::{Struct, Value, value::Kind};
-use envoy_types::util::pack_any;
 use prost::Message;
 use std::path::Path;
 
@@ -39,8 +33,9 @@ const MAX_REGEX_PROGRAM: f64 = 10.0 * MAX_PROGRAM as f64;
 /// Envoy holds an error page whole, once for each request that gets it.
 const MAX_ERROR_PAGE_BYTES: f64 = 1024.0 * 1024.0;
 
-/// The bootstrap as a binary protobuf file. Envoy keeps only the scopes of `statistics`.
-pub fn encode(xds_socket: &Path, admin_socket: &Path, statistics: &[&str]) -> Vec<u8> {
+/// The bootstrap as a binary protobuf file. Envoy keeps only the scopes of `statistics`, and
+/// stays within its share of `memory` bytes.
+pub fn encode(xds_socket: &Path, admin_socket: &Path, statistics: &[&str], memory: u64) -> Vec<u8> {
     let bootstrap = Bootstrap {
         node: Some(core::Node {
             id: "edgepod".into(),
@@ -63,7 +58,7 @@ pub fn encode(xds_socket: &Path, admin_socket: &Path, statistics: &[&str]) -> Ve
             ..Default::default()
         }),
         layered_runtime: Some(runtime()),
-        overload_manager: Some(unlimited_connections()),
+        overload_manager: Some(overload::manager(memory)),
         stats_config: Some(only_these_statistics(statistics)),
         deferred_stat_options: Some(DeferredStatOptions {
             enable_deferred_creation_stats: true,
@@ -93,15 +88,11 @@ pub fn encode(xds_socket: &Path, admin_socket: &Path, statistics: &[&str]) -> Ve
 
 fn xds_cluster(socket: &Path) -> Cluster {
     let endpoint = cluster::endpoint_at(private_socket(socket));
-    let grpc = Transport {
-        http2: true,
-        ..Transport::default()
-    };
     Cluster {
         name: XDS_CLUSTER.into(),
         connect_timeout: seconds(5),
         load_assignment: Some(cluster::assignment(XDS_CLUSTER, vec![endpoint])),
-        typed_extension_protocol_options: cluster::http_options(&grpc),
+        typed_extension_protocol_options: protocol::with_edgepod(),
         ..Default::default()
     }
 }
@@ -136,23 +127,13 @@ fn runtime() -> LayeredRuntime {
         name: "edgepod".into(),
         layer_specifier: Some(LayerSpecifier::StaticLayer(settings)),
     };
+    // The limits on connections are set through the admin socket, and change while Envoy runs.
+    let admin = RuntimeLayer {
+        name: "admin".into(),
+        layer_specifier: Some(LayerSpecifier::AdminLayer(AdminLayer {})),
+    };
     LayeredRuntime {
-        layers: vec![layer],
-    }
-}
-
-/// With no limit stated, Envoy warns at every start.
-fn unlimited_connections() -> OverloadManager {
-    let limit = DownstreamConnectionsConfig {
-        max_active_downstream_connections: i64::MAX,
-    };
-    let monitor = ResourceMonitor {
-        name: "envoy.resource_monitors.global_downstream_max_connections".into(),
-        config_type: Some(ConfigType::TypedConfig(pack_any(limit))),
-    };
-    OverloadManager {
-        resource_monitors: vec![monitor],
-        ..Default::default()
+        layers: vec![layer, admin],
     }
 }
 

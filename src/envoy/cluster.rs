@@ -1,6 +1,7 @@
 //! One cluster for each backend, and its endpoints.
 
 use super::proto::{duration, from_ads, number, socket_address};
+use super::protocol;
 use super::tls::Store;
 use crate::model::upstream::{Transport, Upstream};
 use envoy_types::pb::envoy::config::cluster::v3::{
@@ -12,16 +13,7 @@ use envoy_types::pb::envoy::config::core::v3::{self as core, socket_address::Pro
 use envoy_types::pb::envoy::config::endpoint::v3::{
     ClusterLoadAssignment, Endpoint, LbEndpoint, LocalityLbEndpoints, lb_endpoint::HostIdentifier,
 };
-use envoy_types::pb::envoy::extensions::upstreams::http::v3::{
-    HttpProtocolOptions,
-    http_protocol_options::{
-        ExplicitHttpConfig, UpstreamProtocolOptions, explicit_http_config::ProtocolConfig,
-    },
-};
-use envoy_types::pb::google::protobuf::Any;
-use envoy_types::util::pack_any;
-use prost::Name;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::time::Duration;
 
@@ -29,6 +21,7 @@ use std::time::Duration;
 /// with the route's status for a cluster that is not found.
 pub const INVALID_BACKEND: &str = "invalid";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+const KEEPALIVE: Duration = Duration::from_secs(10);
 /// What the weights of a cluster's endpoints add up to, give or take rounding.
 const TOTAL_WEIGHT: u64 = 1_000_000;
 
@@ -51,23 +44,26 @@ pub fn build(name: &str, transport: &Transport, store: &Store) -> Cluster {
         connect_timeout: duration(transport.connect_timeout.unwrap_or(CONNECT_TIMEOUT)),
         circuit_breakers: Some(no_limits()),
         transport_socket: store.client(transport),
+        upstream_connection_options: Some(notice_vanished_peer(transport)),
         ..Default::default()
     };
-    let has_http_options =
-        transport.http2 || transport.tls.is_some() || transport.idle_timeout.is_some();
-    if has_http_options && !transport.raw {
-        cluster.typed_extension_protocol_options = http_options(transport);
-    }
-    if let Some(idle) = transport.tcp_keepalive {
-        cluster.upstream_connection_options = Some(UpstreamConnectionOptions {
-            tcp_keepalive: Some(core::TcpKeepalive {
-                keepalive_time: number(idle.as_secs() as u32),
-                ..Default::default()
-            }),
-            ..Default::default()
-        });
+    if !transport.raw {
+        cluster.typed_extension_protocol_options = protocol::with_backend(transport);
     }
     cluster
+}
+
+/// The kernel probes a connection that is quiet, and gives it up after 25 s with no sign of life.
+fn notice_vanished_peer(transport: &Transport) -> UpstreamConnectionOptions {
+    let idle = transport.tcp_keepalive.unwrap_or(KEEPALIVE);
+    UpstreamConnectionOptions {
+        tcp_keepalive: Some(core::TcpKeepalive {
+            keepalive_time: number(idle.as_secs() as u32),
+            keepalive_interval: number(3),
+            keepalive_probes: number(5),
+        }),
+        ..Default::default()
+    }
 }
 
 /// Envoy's default of 1,024 would turn away the 1,025th WebSocket.
@@ -86,40 +82,21 @@ pub fn no_limits() -> CircuitBreakers {
     }
 }
 
-/// A cluster's `typed_extension_protocol_options`.
-pub fn http_options(transport: &Transport) -> HashMap<String, Any> {
-    let version = if transport.http2 {
-        ProtocolConfig::Http2ProtocolOptions(core::Http2ProtocolOptions::default())
-    } else {
-        ProtocolConfig::HttpProtocolOptions(core::Http1ProtocolOptions::default())
-    };
-    let explicit = ExplicitHttpConfig {
-        protocol_config: Some(version),
-    };
-    let mut options = HttpProtocolOptions {
-        upstream_protocol_options: Some(UpstreamProtocolOptions::ExplicitHttpConfig(explicit)),
-        ..Default::default()
-    };
-    if let Some(idle) = transport.idle_timeout {
-        options.common_http_protocol_options = Some(core::HttpProtocolOptions {
-            idle_timeout: duration(idle),
-            ..Default::default()
-        });
+/// The `hung` ones get no requests, unless there is no other.
+pub fn endpoints(
+    name: &str,
+    addresses: &[SocketAddr],
+    hung: &[SocketAddr],
+) -> ClusterLoadAssignment {
+    let mut endpoints = Vec::new();
+    for address in addresses {
+        let mut endpoint = endpoint(*address);
+        if hung.contains(address) && hung.len() < addresses.len() {
+            endpoint.set_health_status(core::HealthStatus::Unhealthy);
+        }
+        endpoints.push(endpoint);
     }
-    // With no server name of its own, a backend is asked for the request's host.
-    if let Some(tls) = &transport.tls
-        && tls.server_name.is_none()
-    {
-        options.upstream_http_protocol_options = Some(core::UpstreamHttpProtocolOptions {
-            auto_sni: true,
-            ..Default::default()
-        });
-    }
-    HashMap::from([(HttpProtocolOptions::full_name(), pack_any(options))])
-}
-
-pub fn endpoints(name: &str, addresses: &[SocketAddr]) -> ClusterLoadAssignment {
-    assignment(name, addresses.iter().copied().map(endpoint).collect())
+    assignment(name, endpoints)
 }
 
 /// The addresses of one backend, in a cluster that has several backends.
@@ -211,8 +188,13 @@ mod tests {
     }
 
     #[test]
-    fn http_options_are_under_the_name_that_envoy_looks_for() {
-        let options = http_options(&Transport::default());
-        assert!(options.contains_key("envoy.extensions.upstreams.http.v3.HttpProtocolOptions"));
+    fn a_hung_endpoint_is_set_aside_unless_all_are() {
+        let pods = [1, 2].map(|last| SocketAddr::from(([10, 0, 0, last], 80)));
+        for (hung, expected) in [(0, [false, false]), (1, [true, false]), (2, [false, false])] {
+            let assignment = endpoints("app", &pods, &pods[..hung]);
+            let encoded = assignment.endpoints[0].lb_endpoints.iter();
+            let is_aside = encoded.map(|pod| pod.health_status() == core::HealthStatus::Unhealthy);
+            assert!(is_aside.eq(expected), "{hung}");
+        }
     }
 }

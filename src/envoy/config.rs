@@ -2,7 +2,7 @@
 //!
 //! Each resource is versioned by a fingerprint of its `inputs`, and is encoded only when that has
 //! changed. So the inputs must hold everything that the resource is made from, apart from the
-//! [`Machine`], which never changes.
+//! parts of the [`Machine`] that never change.
 
 use super::cluster::{self, WeightedGroup};
 use super::policy::affinity::{self, Balancing};
@@ -10,7 +10,7 @@ use super::policy::rate_limit;
 use super::policy::script::{self, Script};
 use super::shared::{self, Sharing};
 use super::table::Table;
-use super::{Machine, access, failover, gate, listener, route, table, tls};
+use super::{Machine, access, failover, gate, hoarding, listener, route, table, tls};
 use crate::model::chain::Chain;
 use crate::model::upstream::{Transport, Upstream};
 use crate::model::{Listener, Model, Origin, fingerprint};
@@ -283,19 +283,26 @@ impl<'a> Builder<'a> {
                 let silence = self.machine.backend_silence;
                 failover::set_dead_endpoints_aside(&mut cluster, transport, silence);
             }
+            hoarding::limit_backend(&mut cluster, self.machine);
             cluster
         });
 
+        let mut hung = addresses.to_vec();
+        hung.retain(|address| self.machine.hung_endpoints.contains(address));
         // A cluster that has changed is not used until it is sent its endpoints again.
-        let inputs = (addresses, &certificates);
-        self.endpoints
-            .add(&name, &inputs, || cluster::endpoints(&name, addresses));
+        let inputs = (addresses, &hung, &certificates);
+        self.endpoints.add(&name, &inputs, || {
+            cluster::endpoints(&name, addresses, &hung)
+        });
     }
 
     fn add_shared_clusters(&mut self) {
         for (name, endpoints) in &self.sharing.endpoints() {
-            self.clusters
-                .add(name, name, || shared::cluster(name, &self.store));
+            self.clusters.add(name, name, || {
+                let mut cluster = shared::cluster(name, &self.store);
+                hoarding::limit_backend(&mut cluster, self.machine);
+                cluster
+            });
             self.endpoints
                 .add(name, endpoints, || shared::assignment(name, endpoints));
         }

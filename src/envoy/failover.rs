@@ -3,20 +3,13 @@
 //! Kubernetes goes on listing that endpoint for a minute, or for good if the node held the API
 //! server. So Envoy must find out for itself.
 
-use super::proto::{duration, number, seconds};
+use super::proto::{duration, number, seconds, socket_option};
 use crate::model::upstream::Transport;
 use envoy_types::pb::envoy::config::cluster::v3::{
     Cluster, OutlierDetection, UpstreamConnectionOptions, cluster::CommonLbConfig,
 };
-use envoy_types::pb::envoy::config::core::v3::{self as core, socket_option};
-use envoy_types::pb::envoy::config::route::v3::{
-    Route,
-    retry_policy::{RetryHostPredicate, retry_host_predicate::ConfigType},
-    route::Action,
-};
-use envoy_types::pb::envoy::extensions::retry::host::previous_hosts::v3::PreviousHostsPredicate;
+use envoy_types::pb::envoy::config::core::v3 as core;
 use envoy_types::pb::envoy::r#type::v3::Percent;
-use envoy_types::util::pack_any;
 use nix::libc::{IPPROTO_TCP, TCP_USER_TIMEOUT};
 use std::time::Duration;
 
@@ -31,8 +24,6 @@ pub const DEFAULT_SILENCE: Duration = Duration::from_secs(7);
 const KEEPALIVE: Duration = Duration::from_secs(4);
 /// One failure can be a connection that the endpoint closed just as it was used.
 const FAILURES_IN_A_ROW: u32 = 2;
-/// How often a retry draws another endpoint, while it draws one that the request has tried.
-const DRAWS_PER_RETRY: i64 = 5;
 
 /// Has the cluster notice dead endpoints, and set them aside for a while.
 ///
@@ -79,29 +70,9 @@ fn close_silent_connections(cluster: &mut Cluster, transport: &Transport, silenc
 
     // The kernel applies the same limit to connecting, for which the user may have allowed longer.
     let limit = silence.max(transport.connect_timeout.unwrap_or_default());
-    let user_timeout = core::SocketOption {
-        level: IPPROTO_TCP.into(),
-        name: TCP_USER_TIMEOUT.into(),
-        value: Some(socket_option::Value::IntValue(limit.as_millis() as i64)),
-        ..Default::default()
-    };
+    let user_timeout = socket_option(IPPROTO_TCP, TCP_USER_TIMEOUT, limit.as_millis() as i64);
     cluster.upstream_bind_config = Some(core::BindConfig {
         socket_options: vec![user_timeout],
         ..Default::default()
     });
-}
-
-/// Has each retry of the route go to an endpoint that the request has not tried, if there is one.
-pub fn retry_elsewhere(route: &mut Route) {
-    let Some(Action::Route(forwarding)) = &mut route.action else {
-        return;
-    };
-    let Some(policy) = &mut forwarding.retry_policy else {
-        return;
-    };
-    policy.retry_host_predicate = vec![RetryHostPredicate {
-        name: "envoy.retry_host_predicates.previous_hosts".into(),
-        config_type: Some(ConfigType::TypedConfig(pack_any(PreviousHostsPredicate {}))),
-    }];
-    policy.host_selection_retry_max_attempts = DRAWS_PER_RETRY;
 }

@@ -2,10 +2,9 @@
 //!
 //! A route tells the gate only the key of its checks, so Envoy holds no password and no secret.
 
-use super::cluster;
 use super::proto::{private_socket, seconds};
+use super::{cluster, protocol};
 use crate::model::policy::Checks;
-use crate::model::upstream::Transport;
 use crate::model::{Model, Origin};
 use envoy_types::pb::envoy::config::cluster::v3::Cluster;
 use envoy_types::pb::envoy::config::core::v3::{
@@ -101,17 +100,13 @@ pub(super) fn is_asked(model: &Model) -> bool {
 
 pub(super) fn cluster(socket: &Path) -> Cluster {
     let endpoint = cluster::endpoint_at(private_socket(socket));
-    let grpc = Transport {
-        http2: true,
-        ..Transport::default()
-    };
     Cluster {
         name: CLUSTER.into(),
         connect_timeout: seconds(5),
         // With a limit, one slow auth service could close every guarded route.
         circuit_breakers: Some(cluster::no_limits()),
         load_assignment: Some(cluster::assignment(CLUSTER, vec![endpoint])),
-        typed_extension_protocol_options: cluster::http_options(&grpc),
+        typed_extension_protocol_options: protocol::with_edgepod(),
         ..Default::default()
     }
 }

@@ -2,19 +2,19 @@
 //! a listener.
 
 use super::action::CORS_FILTER;
-use super::proto::{NEVER, flag, from_ads, number};
-use super::{access, addresses, gate, headers, policy, request_log};
+use super::proto::{NEVER, flag, from_ads, number, seconds};
+use super::{
+    access, addresses, failure_page, gate, headers, hoarding, policy, protocol, request_log, retry,
+    upgrades,
+};
 use crate::model::Origin;
 use envoy_types::pb::envoy::extensions::filters::http::{cors::v3::Cors, router::v3::Router};
 use envoy_types::pb::envoy::extensions::filters::network::http_connection_manager::v3::{
     HttpConnectionManager, HttpFilter, Rds,
-    http_connection_manager::{RouteSpecifier, ServerHeaderTransformation, UpgradeConfig},
+    http_connection_manager::{RouteSpecifier, ServerHeaderTransformation},
     http_filter::ConfigType,
 };
 use envoy_types::util::pack_any;
-
-/// Cloudflare lets 128 KiB of headers through.
-const MAX_HEADERS_KIB: u32 = 128;
 
 pub fn connection_manager(
     table_name: String,
@@ -29,9 +29,15 @@ pub fn connection_manager(
         policy::shaping_filter(),
         cors_filter(),
         gate::filter(),
+        retry::filter(),
         policy::script::filter(&table_name),
         router_filter(),
     ];
+    let (common_options, http1_options) = if origin.is_fed_by_cloudflared() {
+        protocol::with_cloudflared()
+    } else {
+        protocol::with_lan_clients()
+    };
     let mut manager = HttpConnectionManager {
         stat_prefix: "http".into(),
         route_specifier: Some(RouteSpecifier::Rds(Rds {
@@ -39,15 +45,18 @@ pub fn connection_manager(
             route_config_name: table_name,
         })),
         http_filters,
-        upgrade_configs: vec![UpgradeConfig {
-            upgrade_type: "websocket".into(),
-            ..Default::default()
-        }],
+        upgrade_configs: upgrades::configs(origin),
+        common_http_protocol_options: Some(common_options),
+        http_protocol_options: Some(http1_options),
+        http2_protocol_options: Some(protocol::http2_with_clients()),
+        local_reply_config: Some(failure_page::replies(origin)),
         early_header_mutation_extensions: vec![headers::remove_forgeries(origin)],
+        request_headers_timeout: seconds(hoarding::GREETING_SECONDS),
         stream_idle_timeout: NEVER,
+        stream_flush_timeout: seconds(hoarding::STALL_SECONDS),
         normalize_path: flag(true),
         strip_trailing_host_dot: true,
-        max_request_headers_kb: number(MAX_HEADERS_KIB),
+        max_request_headers_kb: number(protocol::MAX_HEADERS_KIB),
         // Every request counts as external, so Envoy's control headers are dropped.
         use_remote_address: flag(true),
         skip_xff_append: true,

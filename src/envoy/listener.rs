@@ -1,7 +1,7 @@
 //! Listeners: where each one binds, and what it does with a connection or a datagram.
 
 use super::proto::{NEVER, number, private_socket, socket_address};
-use super::{Machine, cluster, http, table, tls};
+use super::{Machine, cluster, hoarding, http, table, tls};
 use crate::model::chain::{Chain, Share};
 use crate::model::{self, Origin};
 use envoy_types::pb::envoy::config::core::v3::socket_address::Protocol;
@@ -57,6 +57,7 @@ pub fn tcp(
         let inspector = listener_filter("tls_inspector", pack_any(TlsInspector::default()));
         encoded.listener_filters.push(inspector);
     }
+    hoarding::limit_clients(&mut encoded, listener, machine);
     encoded
 }
 

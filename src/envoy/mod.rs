@@ -18,25 +18,34 @@ mod addresses;
 pub mod bootstrap;
 mod client_certificate;
 mod cluster;
+mod condition;
 mod config;
 mod dialled;
 mod failover;
+mod failure_page;
 pub mod gate;
 mod headers;
+pub mod hoarding;
 mod http;
 pub mod json;
 mod listener;
 mod matcher;
+mod overload;
 mod policy;
 mod proto;
+mod protocol;
 mod request_log;
+mod retry;
 mod route;
 mod shared;
 mod table;
 mod tls;
+mod upgrades;
 
 pub use config::{Config, Resource, Resources};
 
+use std::collections::BTreeSet;
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -53,8 +62,12 @@ pub struct Machine {
     pub listens_on_ipv6: bool,
     /// How long an endpoint may leave what is sent to it unacknowledged.
     pub backend_silence: Duration,
+    /// Whether the pod started under a limit, against which the kernel counts its buffers.
+    pub has_memory_limit: bool,
     /// Where the gate listens.
     pub gate_socket: PathBuf,
+    /// The endpoints that leave this pod's probes unanswered. Only this field ever changes.
+    pub hung_endpoints: BTreeSet<SocketAddr>,
 }
 
 impl Default for Machine {
@@ -63,7 +76,9 @@ impl Default for Machine {
             ca_bundle: SYSTEM_CA_BUNDLE.into(),
             listens_on_ipv6: false,
             backend_silence: failover::DEFAULT_SILENCE,
+            has_memory_limit: false,
             gate_socket: GATE_SOCKET.into(),
+            hung_endpoints: BTreeSet::new(),
         }
     }
 }

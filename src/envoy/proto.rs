@@ -94,6 +94,15 @@ pub fn socket_address(address: SocketAddr, protocol: Protocol) -> Option<core::A
     })
 }
 
+pub fn socket_option(level: i32, name: i32, value: i64) -> core::SocketOption {
+    core::SocketOption {
+        level: level.into(),
+        name: name.into(),
+        value: Some(core::socket_option::Value::IntValue(value)),
+        ..Default::default()
+    }
+}
+
 /// A Unix socket that only its owner may open.
 pub fn private_socket(path: &Path) -> Option<core::Address> {
     let pipe = core::Pipe {

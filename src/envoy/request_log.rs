@@ -41,6 +41,7 @@ const COMMON_FIELDS: Fields = &[
         r#"%COALESCE({"operators":["ROUTE_NAME","UPSTREAM_CLUSTER_RAW"]})%"#,
     ),
     ("endpoint", "%UPSTREAM_HOST%"),
+    ("failure", "%UPSTREAM_TRANSPORT_FAILURE_REASON%"),
 ];
 
 const TUNNEL_FIELDS: Fields = &[
@@ -52,6 +53,7 @@ const TUNNEL_FIELDS: Fields = &[
 const LAN_FIELDS: Fields = &[
     ("way", "lan"),
     ("client", "%DOWNSTREAM_DIRECT_REMOTE_ADDRESS_WITHOUT_PORT%"),
+    ("request", "%STREAM_ID%"),
 ];
 
 pub fn build(origin: &Origin) -> AccessLog {

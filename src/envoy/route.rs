@@ -4,12 +4,16 @@ use super::dialled::Dialled;
 use super::headers::Edits;
 use super::shared::{self, Sharing};
 use super::table::{Table, VirtualHost};
-use super::{access, action, addresses, client_certificate, failover, gate, matcher, policy};
+use super::{
+    access, action, addresses, client_certificate, failure_page, gate, hoarding, matcher, policy,
+    retry,
+};
 use crate::model::Origin;
 use crate::model::hostname::Host;
 use crate::model::lineup::lineup;
 use crate::model::route::{Route, Rule};
 use envoy_types::pb::envoy::config::route::v3 as envoy;
+use envoy_types::pb::google::protobuf::UInt64Value;
 
 const MISDIRECTED: u16 = 421;
 
@@ -22,12 +26,16 @@ pub fn configuration(table: &Table, sharing: &Sharing) -> envoy::RouteConfigurat
         virtual_hosts.push(misdirected_host(host));
     }
     let edits = Edits::about_the_client(table.origin);
+    let mut upstreams = table.routes().flat_map(Route::upstreams);
+    let has_tls_backend = upstreams.any(|upstream| upstream.transport.tls.is_some());
+    let notes = has_tls_backend.then(failure_page::note_of_failed_handshake);
     envoy::RouteConfiguration {
         name: table.name.clone(),
         virtual_hosts,
         ignore_port_in_host_matching: true,
         request_headers_to_remove: edits.remove,
         request_headers_to_add: edits.add,
+        response_headers_to_add: notes.into_iter().collect(),
         max_direct_response_body_size_bytes: policy::longest_answer(table),
         most_specific_header_mutations_wins: true,
         ..Default::default()
@@ -44,6 +52,9 @@ fn served_host(
     sharing: &Sharing,
 ) -> envoy::VirtualHost {
     let mut virtual_host = empty_host(host);
+    virtual_host.request_body_buffer_limit = Some(UInt64Value {
+        value: hoarding::REPEATABLE_BODY_BYTES,
+    });
     if let Some(login) = served.login {
         access::demand(login, &mut virtual_host.typed_per_filter_config);
     }
@@ -66,6 +77,9 @@ fn served_host(
         let with_twins = policy::routes(&step.route.rule, encoded, table);
         virtual_host.routes.extend(with_twins);
     }
+    for route in &mut virtual_host.routes {
+        failure_page::show_for_bare_error(route);
+    }
     virtual_host
 }
 
@@ -74,7 +88,7 @@ fn unguarded_route(route: &Route, dialled: Option<Dialled>, sharing: &Sharing) -
     encoded.r#match = Some(matcher::for_route(route));
     match sharing.shared_backend(&route.rule) {
         Some(backend) => shared::lead_to(backend, &mut encoded),
-        None => failover::retry_elsewhere(&mut encoded),
+        None => retry::elsewhere(&mut encoded),
     }
     encoded
 }

@@ -1,5 +1,5 @@
 //! Which hosts go in which of a listener's route tables. Plain HTTP has one table, and TLS has one
-//! for each server name.
+//! for each server name. Chains that coalesce have one between them.
 
 use super::dialled::{Dialled, HTTPS_PORT};
 use crate::model::chain::Chain;
@@ -64,6 +64,7 @@ type Tables<'a> = BTreeMap<&'a Host, Table<'a>>;
 /// The name by which a listener asks for the table of this chain, or for its only one.
 pub fn name(listener_name: &str, chain: Option<&Chain>) -> String {
     match chain {
+        Some(chain) if chain.coalesces() => format!("{listener_name} coalesced"),
         Some(chain) => format!("{listener_name} {}", chain.server_name),
         None => listener_name.into(),
     }
@@ -97,13 +98,29 @@ pub fn split<'a>(listener_name: &str, listener: &'a Listener, model: &Model) -> 
         }
     }
 
-    let mut http_tables = Vec::new();
+    let mut http_tables = Vec::from_iter(coalesce(&mut tables, &listener.chains));
     for chain in &listener.chains {
         if chain.stream.is_none() {
             http_tables.extend(tables.remove(&chain.server_name));
         }
     }
     http_tables
+}
+
+/// Takes out the tables of the chains that coalesce, and makes one of them. Browsers reuse a
+/// connection for any host that its certificate covers, and Safari does not try again after a 421.
+fn coalesce<'a>(tables: &mut Tables<'a>, chains: &[Chain]) -> Option<Table<'a>> {
+    let (coalescing, others): (Vec<_>, Vec<_>) = chains.iter().partition(|chain| chain.coalesces());
+    let mut parts = coalescing
+        .iter()
+        .filter_map(|chain| tables.remove(&chain.server_name));
+    let mut table = parts.next()?;
+    table.hosts.extend(parts.flat_map(|part| part.hosts));
+    table.misdirected = others
+        .iter()
+        .map(|chain| chain.server_name.clone())
+        .collect();
+    Some(table)
 }
 
 /// The port that clients dial for HTTPS at the source of a plain listener. Of several it is 443, or

@@ -27,6 +27,34 @@ use std::sync::Arc;
 const MAX_DEPTH: u32 = 100;
 const ALPN_HTTP2: &str = "h2";
 const ALPN_HTTP1: &str = "http/1.1";
+/// Envoy's own lists end at P-256 for key exchange, and at P-384 for signatures.
+const CURVES: [&str; 5] = ["X25519", "P-256", "P-384", "P-521", "X25519MLKEM768"];
+const SIGNATURES: [&str; 11] = [
+    "ecdsa_secp256r1_sha256",
+    "ecdsa_secp384r1_sha384",
+    "ecdsa_secp521r1_sha512",
+    "ed25519",
+    "rsa_pss_rsae_sha256",
+    "rsa_pss_rsae_sha384",
+    "rsa_pss_rsae_sha512",
+    "rsa_pkcs1_sha256",
+    "rsa_pkcs1_sha384",
+    "rsa_pkcs1_sha512",
+    "rsa_pkcs1_sha1",
+];
+/// These are what cloudflared offers in TLS 1.2. Old devices have only the last four.
+const BACKEND_CIPHERS: [&str; 10] = [
+    "ECDHE-ECDSA-AES128-GCM-SHA256",
+    "ECDHE-RSA-AES128-GCM-SHA256",
+    "ECDHE-ECDSA-AES256-GCM-SHA384",
+    "ECDHE-RSA-AES256-GCM-SHA384",
+    "ECDHE-ECDSA-CHACHA20-POLY1305",
+    "ECDHE-RSA-CHACHA20-POLY1305",
+    "ECDHE-ECDSA-AES128-SHA",
+    "ECDHE-RSA-AES128-SHA",
+    "ECDHE-ECDSA-AES256-SHA",
+    "ECDHE-RSA-AES256-SHA",
+];
 
 /// The certificates that the model's names stand for.
 pub struct Store<'a> {
@@ -61,7 +89,8 @@ impl<'a> Store<'a> {
             // As a client, Envoy stops at TLS 1.2 unless it is told otherwise.
             tls_params: Some(tls::TlsParameters {
                 tls_maximum_protocol_version: TlsProtocol::TlSv13.into(),
-                ..Default::default()
+                cipher_suites: BACKEND_CIPHERS.map(String::from).into(),
+                ..every_usual_key()
             }),
             ..Default::default()
         };
@@ -117,6 +146,14 @@ impl<'a> Store<'a> {
     }
 }
 
+fn every_usual_key() -> tls::TlsParameters {
+    tls::TlsParameters {
+        ecdh_curves: CURVES.map(String::from).into(),
+        signature_algorithms: SIGNATURES.map(String::from).into(),
+        ..Default::default()
+    }
+}
+
 fn subject_name(name: &SubjectName) -> tls::SubjectAltNameMatcher {
     let (san_type, text) = match name {
         SubjectName::Dns(text) => (SanType::Dns, text),
@@ -134,6 +171,7 @@ pub fn server(chain: &Chain) -> Option<core::TransportSocket> {
     let settings = chain.tls.as_ref()?;
     let clients = settings.clients.as_ref();
     let mut common = tls::CommonTlsContext {
+        tls_params: Some(every_usual_key()),
         validation_context_type: clients.map(client_validation),
         ..Default::default()
     };

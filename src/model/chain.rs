@@ -17,6 +17,9 @@ pub struct Chain {
 pub struct ServerTls {
     pub identities: Vec<String>,
     pub clients: Option<ClientCheck>,
+    /// A connection may also carry requests for the hosts of the listener's other such chains.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub coalesces: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Hash, Serialize, Deserialize)]
@@ -71,6 +74,12 @@ impl Chain {
                 weight: 1,
             }]),
         }
+    }
+
+    /// A client that showed a certificate for one host has not shown it for another.
+    pub fn coalesces(&self) -> bool {
+        let tls = self.tls.as_ref();
+        tls.is_some_and(|tls| tls.coalesces && tls.clients.is_none())
     }
 
     pub fn is_closed(&self) -> bool {

@@ -17,6 +17,7 @@ pub mod rule_list;
 pub mod rules;
 mod secret;
 mod source;
+pub mod text;
 mod tunnel_token;
 pub mod upstream;
 pub mod weight;
@@ -35,6 +36,9 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 use upstream::{ServicePort, Upstream};
+
+/// The names of the rescue path's ports start with this. They are stored in its tunnel's status.
+pub const RESCUE_PORT: &str = "rescue:";
 
 #[derive(Clone, Debug, Default, PartialEq, Hash, Serialize, Deserialize)]
 #[serde(default)]
@@ -156,6 +160,29 @@ pub fn tunnel_of(listener: &str) -> &str {
     listener
         .split_once('#')
         .map_or(listener, |(tunnel, _)| tunnel)
+}
+
+/// Who a listener is for. Each has limits of its own, so that none can crowd the others out.
+#[derive(Clone, Copy, Debug, PartialEq, strum::Display)]
+#[strum(serialize_all = "lowercase")]
+pub enum Clients {
+    Rescue,
+    Tunnel,
+    /// Those of the LAN path, and of a Gateway's own Service.
+    Lan,
+}
+
+impl Clients {
+    pub fn of(listener_name: &str, listener: &Listener) -> Self {
+        let (_, port_name) = listener_name.split_once('#').unwrap_or_default();
+        if !listener.origin.is_fed_by_cloudflared() {
+            Self::Lan
+        } else if port_name.starts_with(RESCUE_PORT) {
+            Self::Rescue
+        } else {
+            Self::Tunnel
+        }
+    }
 }
 
 /// Where cloudflared finds Envoy.

@@ -19,6 +19,11 @@ impl Secret {
         }
     }
 
+    /// The same for a file that holds only the value.
+    pub fn from_file(bytes: &[u8]) -> Option<Self> {
+        Self::tidy(&super::text::decode(bytes))
+    }
+
     pub fn expose(&self) -> &str {
         &self.0
     }

@@ -1,6 +1,7 @@
 //! Where the pods of a hand-off run, and how many there are when the user has not said.
 
 use super::room::{Room, is_in_service};
+use crate::api::parse;
 use crate::translate::overlay::overlay;
 use crate::translate::{Metadata, Snapshot};
 use k8s_openapi::api::apps::v1::Deployment;
@@ -44,7 +45,7 @@ fn is_for_a_node_role(toleration: &Value) -> bool {
 }
 
 fn users_constraints(edge: &Deployment) -> Option<Value> {
-    serde_json::from_str(edge.metadata.annotation(CONSTRAINTS)?).ok()
+    parse::text(edge.metadata.annotation(CONSTRAINTS)?).ok()
 }
 
 /// Whether none is left of the nodes that `pod` fits, with a tunnel's `template` laid over it.
@@ -144,5 +145,5 @@ fn keep_off(pod: &mut Value, node: &str) {
 /// A spec that cannot be read counts as one with no image and no constraints. The API server will
 /// say what is wrong with it.
 fn parse_pod(pod: &Value) -> PodSpec {
-    serde_json::from_value(pod.clone()).unwrap_or_default()
+    parse::value(pod).unwrap_or_default()
 }

@@ -213,7 +213,7 @@ fn read_file(path: &Path, stamp: Stamp) -> anyhow::Result<Vec<Value>> {
 /// a power cut can empty any file.
 fn may_hold_policy(path: &Path) -> bool {
     match fs::read(path) {
-        Ok(bytes) => bytes.is_empty() || encoding_rs::UTF_8.decode(&bytes).0.contains("Policy"),
+        Ok(bytes) => bytes.is_empty() || crate::model::text::decode(&bytes).contains("Policy"),
         Err(_) => true,
     }
 }

@@ -1,19 +1,17 @@
 //! Keeps one Envoy running for as long as there is anything to serve, and winds it down at the end.
 
+use super::admin::Admin;
 use super::liveness::{
-    HUNG, HUNG_AFTER, HUNG_AFTER_WHILE_STARTING, PROBE_TIMEOUT, RESTARTS, STABLE, Silence,
-    probe_interval,
+    HUNG, HUNG_AFTER, HUNG_AFTER_WHILE_STARTING, RESTARTS, STABLE, Silence, probe_interval,
 };
 use super::process::{Child, clean_command};
 use super::{Settings, output::Label};
 use crate::envoy::bootstrap::{self, ACTIVE_REQUESTS};
-use crate::telemetry::{children, logs::OnChange, metrics, probe};
-use bytes::Bytes;
-use http::{Method, Response};
+use crate::telemetry::{children, logs::OnChange, metrics};
+use http::Method;
 use std::io;
 use std::path::PathBuf;
 use std::time::Duration;
-use tokio::net::UnixStream;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
@@ -113,7 +111,7 @@ pub async fn supervise(settings: &Settings, state: &watch::Sender<State>, signal
 }
 
 fn start(settings: &Settings, label: Label) -> io::Result<Child> {
-    children::follow_envoy(admin_socket(settings));
+    children::follow_envoy(Admin::of(settings).socket);
     let bootstrap = write_bootstrap(settings)?;
     let log_level = if tracing::enabled!(tracing::Level::DEBUG) {
         "info"
@@ -143,8 +141,9 @@ fn write_bootstrap(settings: &Settings) -> io::Result<PathBuf> {
     let path = settings.state_dir.join("envoy.pb");
     let bootstrap = bootstrap::encode(
         &settings.state_dir.join(XDS_SOCKET),
-        &admin_socket(settings),
+        &Admin::of(settings).socket,
         &children::ENVOY_SCOPES,
+        settings.memory,
     );
     // A file that is right is not rewritten, so that a full folder does not stop a restart.
     let is_right = std::fs::read(&path).is_ok_and(|stored| stored == bootstrap);
@@ -156,11 +155,12 @@ fn write_bootstrap(settings: &Settings) -> io::Result<PathBuf> {
 
 /// Keeps `state.serving` up to date, and returns when Envoy no longer answers.
 async fn probe_until_hung(settings: &Settings, child: &Child, state: &watch::Sender<State>) {
+    let admin = Admin::of(settings);
     let mut silence = Silence::new();
     let mut serving = false;
     loop {
         sleep(probe_interval(serving, child.started.elapsed())).await;
-        let reply = ask_admin(settings, Method::GET, "/ready").await;
+        let reply = admin.ask(Method::GET, "/ready").await;
         if let Some(reply) = &reply {
             serving = reply.status().is_success();
         }
@@ -186,27 +186,28 @@ async fn probe_until_hung(settings: &Settings, child: &Child, state: &watch::Sen
 /// pod's own cloudflared has left, and finishes what it has.
 async fn wind_down(settings: &Settings, stop: &CancellationToken, drained: &CancellationToken) {
     stop.cancelled().await;
+    let admin = Admin::of(settings);
     let deadline = Instant::now() + settings.drain_timeout;
     drained.run_until_cancelled(sleep(LAST_REQUESTS)).await;
 
     // The kernel resets a connection that is waiting to be accepted when the port closes. So the
     // port closes first, while connections are still reused and hardly any is opened.
-    ask_admin(settings, Method::POST, "/drain_listeners").await;
+    admin.ask(Method::POST, "/drain_listeners").await;
     sleep(SETTLE).await;
 
     // From here on, each response closes its connection, and the next request goes to the other
     // pod's Envoy.
-    ask_admin(settings, Method::POST, "/healthcheck/fail").await;
+    admin.ask(Method::POST, "/healthcheck/fail").await;
     sleep(SETTLE).await;
 
     drained.cancelled().await;
-    until_idle(settings, deadline).await;
+    until_idle(&admin, deadline).await;
 }
 
-async fn until_idle(settings: &Settings, deadline: Instant) {
+async fn until_idle(admin: &Admin, deadline: Instant) {
     let mut idle_polls = 0;
     while idle_polls < IDLE_POLLS && Instant::now() < deadline {
-        match requests_in_flight(settings).await {
+        match requests_in_flight(admin).await {
             Some(0) | None => idle_polls += 1,
             Some(_) => idle_polls = 0,
         }
@@ -214,16 +215,7 @@ async fn until_idle(settings: &Settings, deadline: Instant) {
     }
 }
 
-async fn requests_in_flight(settings: &Settings) -> Option<u64> {
-    let stats = ask_admin(settings, Method::GET, "/stats").await?;
-    children::figure(&String::from_utf8_lossy(stats.body()), ACTIVE_REQUESTS)
-}
-
-async fn ask_admin(settings: &Settings, method: Method, path: &str) -> Option<Response<Bytes>> {
-    let connect = UnixStream::connect(admin_socket(settings));
-    probe::ask(connect, method, path, PROBE_TIMEOUT).await.ok()
-}
-
-fn admin_socket(settings: &Settings) -> PathBuf {
-    settings.state_dir.join("envoy-admin.sock")
+async fn requests_in_flight(admin: &Admin) -> Option<u64> {
+    let statistics = admin.statistics(ACTIVE_REQUESTS).await?;
+    children::figure(&statistics, ACTIVE_REQUESTS)
 }

@@ -3,6 +3,7 @@
 //! [`envoy`] and [`connectors`] keep them running. Each starts its children through [`process`],
 //! probes them, and starts them again when they die or hang.
 
+pub mod admin;
 mod cloudflared;
 pub mod connectors;
 pub mod envoy;
@@ -20,6 +21,8 @@ pub struct Settings {
     pub state_dir: PathBuf,
     pub envoy: PathBuf,
     pub envoy_workers: usize,
+    /// How many bytes the pod may use.
+    pub memory: u64,
     pub cloudflared: PathBuf,
     /// How long requests get to finish when a child is stopped.
     pub drain_timeout: Duration,

@@ -24,7 +24,14 @@ struct Figure {
 }
 
 /// The scopes of the statistics that Envoy must keep.
-pub const ENVOY_SCOPES: [&str; 3] = ["http.http", "tcp.tcp", "server"];
+pub const ENVOY_SCOPES: [&str; 6] = [
+    "http.http",
+    "tcp.tcp",
+    "server",
+    "listener.tunnel",
+    "listener.lan",
+    "overload",
+];
 
 const ENVOY_FIGURES: [Figure; 4] = [
     Figure {
@@ -56,6 +63,48 @@ const ENVOY_RESPONSES: Figure = Figure {
     help: "Responses, by the class of their status",
 };
 const STATUS_CLASSES: [&str; 5] = ["1xx", "2xx", "3xx", "4xx", "5xx"];
+
+const ENVOY_REFUSALS: Figure = Figure {
+    name: "envoy_refusals_total",
+    source: "",
+    help: "Connections and requests that were turned away or cut, by the limit that they passed",
+};
+/// Each limit, with the start and the ends of the names of the statistics that count it.
+const LIMITS: [(&str, &str, &[&str]); 5] = [
+    (
+        "tunnel_connections",
+        "listener.tunnel.",
+        &["downstream_cx_overflow"],
+    ),
+    (
+        "lan_connections",
+        "listener.lan.",
+        &["downstream_cx_overflow"],
+    ),
+    (
+        "memory",
+        "",
+        &[
+            "downstream_cx_overload_reject",
+            "downstream_rq_overload_close",
+            "reset_high_memory_stream.count",
+        ],
+    ),
+    (
+        "greeting_time",
+        "",
+        &[
+            "downstream_rq_header_timeout",
+            "downstream_pre_cx_timeout",
+            "downstream_cx_transport_socket_connect_timeout",
+        ],
+    ),
+    (
+        "invalid_request",
+        "http.http.",
+        &["downstream_cx_protocol_error"],
+    ),
+];
 
 const CLOUDFLARED_FIGURES: [Figure; 4] = [
     Figure {
@@ -150,6 +199,14 @@ fn register_envoy(registry: &mut Registry, page: &str) {
     for class in STATUS_CLASSES {
         if let Some(value) = figure(page, &format!("{}{class}", ENVOY_RESPONSES.source)) {
             responses.add(&vec![("class", class.into())], value);
+        }
+    }
+    let refusals = Series::register(registry, &ENVOY_REFUSALS);
+    for (name, value) in page.lines().filter_map(|line| line.split_once(": ")) {
+        for (limit, start, ends) in LIMITS {
+            if name.starts_with(start) && ends.iter().any(|end| name.ends_with(end)) {
+                refusals.add(&vec![("limit", limit.into())], value.parse().unwrap_or(0));
+            }
         }
     }
 }

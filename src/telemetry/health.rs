@@ -12,9 +12,8 @@ use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
-use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream, UnixListener};
-use tokio::sync::watch;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 use tokio::time::{sleep, timeout};
 
 /// The probes' socket, in the state folder.
@@ -24,6 +23,9 @@ const INSTALL_HEADER: &str = "edgepod-install";
 const PLAIN_TEXT: &str = "text/plain";
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 const CONNECTION_LIFE: Duration = Duration::from_secs(10);
+/// Others may reach the TCP port, and must not use up the process that answers the probes.
+const MAX_TCP_CONNECTIONS: usize = 64;
+const MAX_REQUEST_BYTES: usize = 16 << 10;
 
 /// `Err` says what the pod is waiting for.
 pub type Readiness = Result<(), String>;
@@ -61,23 +63,36 @@ impl Health {
 
     /// Never returns.
     pub async fn serve(self, tcp: TcpListener, unix: UnixListener) {
+        let places = Arc::new(Semaphore::new(MAX_TCP_CONNECTIONS));
         loop {
-            if self.accept(&tcp, &unix).await.is_err() {
+            if self.accept(&tcp, &unix, &places).await.is_err() {
                 // The process is most likely out of file descriptors, so trying at once would spin.
                 sleep(Duration::from_millis(100)).await;
             }
         }
     }
 
-    async fn accept(&self, tcp: &TcpListener, unix: &UnixListener) -> std::io::Result<()> {
+    async fn accept(
+        &self,
+        tcp: &TcpListener,
+        unix: &UnixListener,
+        places: &Arc<Semaphore>,
+    ) -> std::io::Result<()> {
         tokio::select! {
-            accepted = tcp.accept() => self.spawn_connection(accepted?.0),
-            accepted = unix.accept() => self.spawn_connection(accepted?.0),
+            accepted = tcp.accept() => match places.clone().try_acquire_owned() {
+                Ok(place) => self.spawn_connection(Box::new(accepted?.0), Some(place)),
+                Err(_) => metrics::health_refusal(),
+            },
+            accepted = unix.accept() => self.spawn_connection(Box::new(accepted?.0), None),
         }
         Ok(())
     }
 
-    fn spawn_connection(&self, stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static) {
+    fn spawn_connection(
+        &self,
+        stream: Box<dyn probe::Stream>,
+        place: Option<OwnedSemaphorePermit>,
+    ) {
         let health = self.clone();
         let service = service_fn(move |request: Request<_>| {
             let health = health.clone();
@@ -87,8 +102,12 @@ impl Health {
         let connection = http1::Builder::new()
             .timer(TokioTimer::new())
             .keep_alive(false)
+            .max_buf_size(MAX_REQUEST_BYTES)
             .serve_connection(TokioIo::new(stream), service);
-        tokio::spawn(timeout(CONNECTION_LIFE, connection));
+        tokio::spawn(async move {
+            timeout(CONNECTION_LIFE, connection).await.ok();
+            drop(place);
+        });
     }
 
     async fn respond(&self, path: &str) -> Response<Full<Bytes>> {

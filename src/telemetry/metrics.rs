@@ -24,6 +24,8 @@ struct Metrics {
     xds_push_seconds: Histogram,
     child_restarts: Family<Labels<1>, Counter>,
     routes: Gauge,
+    hung_endpoints: Gauge,
+    health_refusals: Counter,
     gate_verdicts: Family<Labels<1>, Counter>,
     reconciles: Family<Labels<1>, Counter>,
     cloudflare_calls_left: Gauge,
@@ -65,6 +67,11 @@ impl Metrics {
             ),
             child_restarts: all.add("child_restarts", "Children that died or hung"),
             routes: all.add("routes", "Routes that Envoy serves"),
+            hung_endpoints: all.add("hung_endpoints", "Endpoints that leave probes unanswered"),
+            health_refusals: all.add(
+                "health_refusals",
+                "Connections past the health port's limit",
+            ),
             gate_verdicts: all.add("gate_verdicts", "Requests that the gate has judged"),
             reconciles: all.add(
                 "reconciles",
@@ -151,6 +158,14 @@ pub fn xds_rejection() {
 pub fn pushed(took: Duration, routes: usize) {
     METRICS.xds_push_seconds.observe(took.as_secs_f64());
     METRICS.routes.set(routes as i64);
+}
+
+pub fn hung_endpoints(count: usize) {
+    METRICS.hung_endpoints.set(count as i64);
+}
+
+pub fn health_refusal() {
+    METRICS.health_refusals.inc();
 }
 
 pub fn gate_verdict(verdict: &'static str) {

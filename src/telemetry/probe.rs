@@ -11,7 +11,8 @@ use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::time::timeout;
 
-const MAX_BODY_BYTES: usize = 4 << 20;
+/// Envoy's list of endpoints takes some 1.5 KiB for each.
+const MAX_BODY_BYTES: usize = 64 << 20;
 
 /// A TCP or unix connection.
 pub trait Stream: AsyncRead + AsyncWrite + Unpin + Send + 'static {}

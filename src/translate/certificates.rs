@@ -5,7 +5,7 @@
 //! snapshot, as a [`Reading`].
 
 use crate::model::chain::Certificates;
-use crate::model::{Key, Secret};
+use crate::model::{Key, Secret, text};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
 use rustls::sign::CertifiedKey;
@@ -159,7 +159,7 @@ impl Reference {
             });
         }
         let chain = self.certificates(object, "tls.crt")?;
-        let key = PrivateKeyDer::from_pem_slice(&self.entry(object, "tls.key")?)
+        let key = PrivateKeyDer::from_pem_slice(self.entry(object, "tls.key")?.as_bytes())
             .map_err(|_| InvalidContent::UnusableKey)?;
         let pem = encode_certificates(&chain);
         check_identity(chain, &key)?;
@@ -177,7 +177,7 @@ impl Reference {
     ) -> Result<Vec<CertificateDer<'static>>, InvalidContent> {
         let text = self.entry(object, name)?;
         let mut certificates = Vec::new();
-        for section in CertificateDer::pem_slice_iter(&text) {
+        for section in CertificateDer::pem_slice_iter(text.as_bytes()) {
             match section {
                 Ok(der) if is_certificate(&der) => certificates.push(der),
                 _ => return Err(InvalidContent::NotCertificates(name)),
@@ -189,9 +189,11 @@ impl Reference {
         Ok(certificates)
     }
 
-    fn entry(&self, object: &Value, name: &'static str) -> Result<Vec<u8>, InvalidContent> {
-        self.find(object, name)
-            .ok_or(InvalidContent::MissingEntry(name))
+    /// A chain is often several files joined together, each of which may bring a byte order mark.
+    fn entry(&self, object: &Value, name: &'static str) -> Result<String, InvalidContent> {
+        let bytes = self.find(object, name);
+        let bytes = bytes.ok_or(InvalidContent::MissingEntry(name))?;
+        Ok(text::decode(&bytes).replace('\u{feff}', ""))
     }
 
     fn entries(&self, object: &Value) -> Entries {
@@ -199,8 +201,7 @@ impl Reference {
         let mut entries = Entries::new();
         for (name, _) in fields.into_iter().flatten().flatten() {
             if let Some(bytes) = self.find(object, name) {
-                let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
-                entries.insert(name.clone(), text.into_owned().into());
+                entries.insert(name.clone(), text::decode(&bytes).into_owned().into());
             }
         }
         entries
@@ -340,6 +341,36 @@ mod tests {
             assert_eq!(secret["stringData"]["tls.crt"], read.pem);
             assert_eq!(secret["stringData"]["tls.key"], read.key.unwrap().expose());
         }
+    }
+
+    #[test]
+    fn pem_is_read_as_people_save_it() {
+        let clean = secret(&with_common_name());
+        let utf16 = |text: &str| text.encode_utf16().flat_map(u16::to_le_bytes).collect();
+        let ways: [&dyn Fn(&str) -> Vec<u8>; 3] = [
+            &|pem| format!("\u{feff}{pem}").into(),
+            &|pem| {
+                format!("Bag Attributes\n{pem}\n")
+                    .replace('\n', "\r\n")
+                    .into()
+            },
+            &|pem| utf16(&format!("\u{feff}{pem}")),
+        ];
+        for save in ways {
+            let saved = |name: &str| {
+                let pem = clean["stringData"][name].as_str().unwrap();
+                BASE64_STANDARD.encode(save(pem))
+            };
+            let secret =
+                json!({"data": {"tls.crt": saved("tls.crt"), "tls.key": saved("tls.key")}});
+            let reference = Reference::Identity(key());
+            assert_eq!(reference.parse(&secret), reference.parse(&clean));
+        }
+
+        let pem = clean["stringData"]["tls.crt"].as_str().unwrap();
+        let joined = json!({"data": {"ca.crt": format!("\u{feff}{pem}").repeat(2)}});
+        let roots = Reference::ConfigMapRoots(key()).parse(&joined).unwrap();
+        assert_eq!(roots.pem, pem.repeat(2));
     }
 
     #[test]

@@ -105,5 +105,5 @@ impl<'a> Inputs<'a> {
 pub fn stored_token(snapshot: &Snapshot, settings: &Settings, tunnel_id: &str) -> Option<Secret> {
     let key = settings.own(&token_secret_name(tunnel_id));
     let token = snapshot.secrets.get(&key)?.data.as_ref()?.get(TOKEN_KEY)?;
-    Secret::tidy(std::str::from_utf8(&token.0).ok()?)
+    Secret::from_file(&token.0)
 }

@@ -49,6 +49,9 @@ pub struct Lan {
     pub https_port: u16,
     /// A UDP listener has its own port on the node, so it may have only one of these.
     pub udp_ports: RangeInclusive<u16>,
+    /// The Secret in edgepod's namespace for each hostname that has none of its own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub default_certificate: Option<String>,
 }
 
 /// The rescue path leads to the API server and one node's SSH, on a tunnel that stays in the edge

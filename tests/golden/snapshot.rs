@@ -18,6 +18,7 @@ pub fn settings(lan_path: LanPath) -> Settings {
     let lan = match lan_path {
         LanPath::Off => None,
         LanPath::On => Some(Lan {
+            default_certificate: None,
             http_port: LAN_HTTP_PORT,
             https_port: LAN_HTTPS_PORT,
             udp_ports: 18000..=18099,

@@ -63,6 +63,52 @@ fn every_kind_of_service_is_a_backend() {
 }
 
 #[test]
+fn the_clusters_names_for_pods_need_no_dns() {
+    let lab = running();
+    let [first, second] = ["first", "second"].map(|name| lab.echo(name));
+    let [first_ip, second_ip] = [&first, &second].map(|pod| pod.server.address.ip());
+    let headless = "{clusterIP: None, ports: [{name: sql, port: 5432}]}";
+    lab.cluster.apply(&object("Service", "db", headless));
+    let list = |endpoints: Value| {
+        lab.put(json!({
+            "kind": "EndpointSlice",
+            "metadata": {"name": "db", "labels": {"kubernetes.io/service-name": "db"}},
+            "addressType": "IPv4",
+            "ports": [{"name": "sql", "port": 5432}],
+            "endpoints": endpoints,
+        }));
+    };
+    list(json!([
+        {"hostname": "db-0", "addresses": [first_ip]},
+        {"hostname": "db-1", "addresses": [second_ip]},
+    ]));
+    let alias = |name: &str| lab.cluster.apply(&external_name("alias", name, 8080));
+    let dashed = |ip: std::net::IpAddr| ip.to_string().replace('.', "-");
+    lab.put(ingress("alias", "alias.example.com", "alias"));
+    for (name, pod) in [
+        ("db-0.db.default.svc.cluster.local".into(), "first"),
+        (format!("{}.db.default.svc", dashed(second_ip)), "second"),
+        (
+            format!("{}.default.pod.cluster.local", dashed(first_ip)),
+            "first",
+        ),
+        ("db-1.db.default.svc.cluster.local.".into(), "second"),
+    ] {
+        alias(&name);
+        lab.expect("alias.example.com", pod);
+        assert!(
+            (0..6).all(|_| lab.get("alias.example.com").outcome() == pod),
+            "{name}"
+        );
+    }
+
+    list(json!([{"hostname": "db-0", "addresses": [first_ip]}]));
+    lab.expect("alias.example.com", "503");
+    alias("db.default.svc.cluster.local");
+    lab.expect("alias.example.com", "first");
+}
+
+#[test]
 fn only_edgepods_namespace_may_reach_the_nodes_loopback() {
     let lab = running();
     let local = Echo::start(

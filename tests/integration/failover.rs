@@ -3,9 +3,11 @@
 use crate::support::*;
 use edgepod_lab::echo::Echo;
 use edgepod_lab::http::{Reply, fetch, full, get};
-use edgepod_lab::sandbox::ip;
+use edgepod_lab::sandbox::{cut_power, restore_power};
 use std::collections::BTreeSet;
-use std::io::{Read, Write};
+use std::io::{BufRead, BufReader, Read, Write};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 const HOST: &str = "app.example.com";
 
@@ -31,16 +33,6 @@ fn outcomes(lab: &Lab) -> String {
     Vec::from_iter(distinct).join(" ")
 }
 
-/// After this, what is sent to the endpoint gets no answer at all.
-fn cut_power(endpoint: &Echo) {
-    ip("link add void up arp off type veth peer name void-peer");
-    ip("link set void-peer up");
-    ip(&format!(
-        "route add {} dev void table local",
-        endpoint.server.address.ip()
-    ));
-}
-
 #[test]
 fn no_request_fails_while_one_endpoint_accepts_connections() {
     let lab = running();
@@ -62,12 +54,12 @@ fn no_request_fails_while_one_endpoint_accepts_connections() {
 fn an_endpoint_whose_machine_vanishes_is_set_aside_and_later_let_back() {
     let lab = running();
     let [a, _b, _c] = three_endpoints(&lab);
-    cut_power(&a);
+    cut_power(a.server.address.ip());
     let cut = Instant::now();
     assert_eq!(
         outcomes(&lab),
-        "503 b c",
-        "requests on its open connections end, and are not sent twice"
+        "b c",
+        "requests on its open connections end, and are sent elsewhere"
     );
     assert!(
         cut.elapsed() < Duration::from_secs(15),
@@ -82,7 +74,7 @@ fn an_endpoint_whose_machine_vanishes_is_set_aside_and_later_let_back() {
         "a request waited for the dead endpoint"
     );
 
-    ip("link delete void");
+    restore_power();
     settles(|| outcomes(&lab), "a b c");
 }
 
@@ -121,4 +113,96 @@ fn a_slow_answer_and_a_sole_endpoints_pause_in_reading_are_not_taken_for_death()
         .unwrap();
     assert_eq!(lab.send(upload).status, 201);
     assert_eq!(lab.runtime.block_on(long_poll).unwrap().status, 200);
+    assert!(!lab.process().log().contains("set aside"));
+}
+
+#[test]
+fn an_endpoint_that_hangs_is_set_aside_and_later_let_back() {
+    let lab = running();
+    let endpoints = three_endpoints(&lab);
+    let impatiently = || {
+        let visit = async {
+            let reply = fetch(lab.stand_in.visitors, get(HOST, "/"));
+            tokio::time::timeout(Duration::from_secs(1), reply).await
+        };
+        lab.runtime.block_on(visit).unwrap_or_default().outcome()
+    };
+    let hung = || {
+        impatiently();
+        lab.metric("edgepod_hung_endpoints")
+    };
+    endpoints[0].hang(true);
+    settles(hung, 1.0);
+    lab.expect_log(&endpoints[0].server.address.to_string());
+    // Envoy takes up to a second to act on it.
+    sleep(Duration::from_secs(2));
+    assert_eq!(outcomes(&lab), "b c");
+
+    endpoints[0].hang(false);
+    settles(|| outcomes(&lab), "a b c");
+
+    // The last requests may yet be followed by a probe.
+    sleep(Duration::from_secs(4));
+    let requests = || endpoints.each_ref().map(Echo::requests);
+    let before = requests();
+    sleep(Duration::from_secs(7));
+    assert_eq!(requests(), before, "an idle backend is probed");
+}
+
+#[test]
+fn only_an_idempotent_request_is_sent_again_once_its_backend_may_have_seen_it() {
+    let lab = running();
+    let listener = std::net::TcpListener::bind("192.0.2.50:8080").unwrap();
+    lab.service("app", listener.local_addr().unwrap());
+    let arrivals = Arc::new(AtomicUsize::new(0));
+    let counted = arrivals.clone();
+    // It closes the connection on the first request after each reset of the count.
+    std::thread::spawn(move || {
+        for mut stream in listener.incoming().flatten() {
+            let lines = BufReader::new(&stream).lines().map_while(Result::ok);
+            let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
+            assert!(
+                !head.concat().to_lowercase().contains("x-envoy"),
+                "{head:?}"
+            );
+            if counted.fetch_add(1, Ordering::Relaxed) > 0 {
+                let answer = b"HTTP/1.1 200 OK\r\nconnection: close\r\ncontent-length: 0\r\n\r\n";
+                stream.write_all(answer).unwrap();
+            }
+        }
+    });
+    lab.put(ingress("app", HOST, "app"));
+    lab.expect(HOST, "200");
+
+    let again = ["GET", "HEAD", "OPTIONS", "PUT", "DELETE"].map(|method| (method, 200, 2));
+    let once = ["POST", "PATCH", "LOCK"].map(|method| (method, 503, 1));
+    for (method, status, times) in again.into_iter().chain(once) {
+        arrivals.store(0, Ordering::Relaxed);
+        let request = http::Request::builder().method(method).header("host", HOST);
+        let request = request.header("x-envoy-retry-on", "reset");
+        let reply = lab.send(request.body(full("")).unwrap());
+        let outcome = (reply.status, arrivals.load(Ordering::Relaxed));
+        assert_eq!(outcome, (status, times), "{method}");
+    }
+}
+
+#[test]
+fn a_request_to_a_sole_endpoint_ends_when_its_machine_vanishes() {
+    let lab = running();
+    let app = lab.backend("app");
+    lab.publish("app", HOST, "app");
+    let before = app.requests();
+    let long_poll = http::Request::post("/?delay_ms=600000").header("host", HOST);
+    let long_poll = fetch(lab.stand_in.visitors, long_poll.body(full("")).unwrap());
+    let long_poll = lab.runtime.spawn(long_poll);
+    wait_until("the request has arrived", || app.requests() > before);
+    sleep(Duration::from_millis(500));
+    cut_power(app.server.address.ip());
+    let cut = Instant::now();
+    assert_eq!(lab.runtime.block_on(long_poll).unwrap().status, 503);
+    assert!(
+        cut.elapsed() < Duration::from_secs(30),
+        "{:?}",
+        cut.elapsed()
+    );
 }

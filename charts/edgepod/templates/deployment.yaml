@@ -38,6 +38,7 @@
   "EDGEPOD_LAN_HTTP_PORT" $lan.httpPort
   "EDGEPOD_LAN_HTTPS_PORT" $lan.httpsPort
   "EDGEPOD_LAN_UDP_PORTS" $lan.udpPorts
+  "EDGEPOD_LAN_DEFAULT_CERTIFICATE" ($lan.defaultCertificate | default "")
   "EDGEPOD_ACCESS_LOG" (.Values.log.access | default false)
   "EDGEPOD_HEALTH_ADDRESS" (printf "%s:%v" .Values.healthHost .Values.ports.health)
   "EDGEPOD_CONTROL_ADDRESS" (printf "[::]:%v" .Values.ports.control)

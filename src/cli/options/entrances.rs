@@ -100,6 +100,9 @@ pub struct Entrances {
         value_parser = parse::port_range
     )]
     lan_udp_ports: RangeInclusive<u16>,
+    /// A TLS Secret in edgepod's namespace, for each hostname that has none of its own
+    #[arg(long, env = "EDGEPOD_LAN_DEFAULT_CERTIFICATE", value_name = "NAME")]
+    lan_default_certificate: Option<String>,
 }
 
 impl Entrances {
@@ -131,6 +134,7 @@ impl Entrances {
             http_port: self.lan_http_port,
             https_port: self.lan_https_port,
             udp_ports: self.lan_udp_ports.clone(),
+            default_certificate: self.lan_default_certificate.clone(),
         })
     }
 }

@@ -11,9 +11,11 @@ mod debug;
 use super::{Config, Resources};
 use debug::{Field, Node};
 use envoy_types::pb::envoy::config::{cluster, core, endpoint, listener, route};
+use envoy_types::pb::envoy::extensions::common::matching::v3::ExtensionWithMatcher;
 use envoy_types::pb::envoy::extensions::filters::listener::tls_inspector;
 use envoy_types::pb::envoy::extensions::filters::{http, network, udp};
 use envoy_types::pb::envoy::extensions::http::early_header_mutation::header_mutation;
+use envoy_types::pb::envoy::extensions::http::header_formatters::preserve_case::v3::PreserveCaseFormatterConfig;
 use envoy_types::pb::envoy::extensions::{
     access_loggers::stream, transport_sockets::tls, upstreams,
 };
@@ -58,6 +60,8 @@ const PRINTERS: &[Printer] = &[
     print::<http::local_ratelimit::v3::LocalRateLimit>,
     print::<http::lua::v3::Lua>,
     print::<http::lua::v3::LuaPerRoute>,
+    print::<ExtensionWithMatcher>,
+    print::<PreserveCaseFormatterConfig>,
     print::<tls_inspector::v3::TlsInspector>,
     print::<udp::udp_proxy::v3::UdpProxyConfig>,
     print::<udp::udp_proxy::v3::Route>,
@@ -115,7 +119,10 @@ fn scalar(word: &str) -> Value {
         // The second is the default of several enums, each of which spells it in its own way.
         "None" | "Unspecified" => Value::Null,
         // A message with no fields is printed as its name alone, just as a value of an enum is.
-        "AggregatedConfigSource" | "GrpcRouteMatchOptions" | "RemoteAddress" => json!({}),
+        "AggregatedConfigSource"
+        | "GrpcRouteMatchOptions"
+        | "ProperCaseWords"
+        | "RemoteAddress" => json!({}),
         // The generated name of this value has lost the spelling of the original.
         "TlSv13" => "TLSv1_3".into(),
         _ => match word.parse() {

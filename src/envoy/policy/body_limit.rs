@@ -1,8 +1,8 @@
 //! The limit on a request's body. Envoy counts the bytes as they pass, and holds none back.
 
 use super::{chain_filter, narrowed, set_chain};
-use crate::envoy::matcher;
-use crate::model::matcher::TextMatch;
+use crate::envoy::upgrades;
+use crate::model::Origin;
 use crate::model::policy::Policy;
 use envoy_types::pb::envoy::config::route::v3::Route;
 use envoy_types::pb::envoy::extensions::filters::http::body_size_limit::v3::BodySizeLimit;
@@ -18,12 +18,11 @@ pub fn filter() -> HttpFilter {
 
 /// The filter would count a WebSocket's messages as its body, so a twin without it takes those. That
 /// is no way round, since Envoy sends nothing after the headers until the backend has switched.
-pub(super) fn routes(policy: &Policy, mut route: Route) -> Vec<Route> {
+pub(super) fn routes(policy: &Policy, mut route: Route, origin: &Origin) -> Vec<Route> {
     let Some(bytes) = policy.max_body else {
         return vec![route];
     };
-    let websocket = TextMatch::Regex("(?i)websocket".into());
-    let unlimited = narrowed(&route, matcher::header("upgrade", &websocket));
+    let unlimited = narrowed(&route, upgrades::is_asked(origin));
 
     // Envoy has no limit of zero.
     let value = bytes.max(1);

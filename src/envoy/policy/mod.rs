@@ -67,7 +67,7 @@ pub fn routes(rule: &Rule, mut route: Route, table: &Table) -> Vec<Route> {
     let mut twins = affinity::twins(rule, policy, &route);
     twins.push(route);
     for twin in twins {
-        routes.extend(body_limit::routes(policy, twin));
+        routes.extend(body_limit::routes(policy, twin, table.origin));
     }
     routes
 }

@@ -1,7 +1,7 @@
 //! A policy's retries.
 
-use crate::envoy::action::ASKED_RETRY_ON;
 use crate::envoy::proto::number;
+use crate::envoy::retry;
 use crate::model::policy::Policy;
 use crate::model::route::{Action, Rule};
 use envoy_types::pb::envoy::config::route::v3::RouteAction;
@@ -19,8 +19,8 @@ pub fn apply(rule: &Rule, policy: &Policy, forwarding: &mut RouteAction) -> Opti
     let statuses = retries.statuses.iter().copied();
     encoded.retriable_status_codes = statuses.map(u32::from).collect();
     if retries.repeats_any_method {
-        encoded.retry_on = ASKED_RETRY_ON.into();
+        encoded.retry_on = retry::ASKED.into();
         return None;
     }
-    (retries.count > 0).then_some(ASKED_RETRY_ON)
+    (retries.count > 0).then_some(retry::ASKED)
 }

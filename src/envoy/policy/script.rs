@@ -43,7 +43,7 @@ impl Wishes {
 }
 
 /// Whether a table's filter has the script. That costs an interpreter for each of Envoy's threads,
-/// and the LAN has a table for each hostname with a certificate.
+/// and a TLS port can have a table for each of its hostnames.
 #[derive(Clone, Copy, Hash)]
 pub enum Script {
     Loaded,

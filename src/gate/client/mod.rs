@@ -1,4 +1,5 @@
-//! The HTTP client with which the gate calls auth services and identity providers.
+//! The HTTP client with which the gate calls auth services and identity providers. The data plane
+//! probes endpoints with it too.
 //!
 //! It looks up no name and follows no redirect. It connects to the addresses that the model has for
 //! an endpoint, so it reaches nothing that a backend could not be.
@@ -11,11 +12,11 @@ mod tls;
 use crate::model::chain::Certificates;
 use crate::model::fingerprint;
 use crate::model::policy::{Checks, Endpoint};
-use crate::model::upstream::{ServicePort, Transport};
+use crate::model::upstream::{ServicePort, Transport, Upstream};
 use anyhow::{Context, anyhow};
 use bytes::Bytes;
 use connect::Connector;
-use http::header::HOST;
+use http::header::{HOST, USER_AGENT};
 use http::{HeaderValue, Request, Response, Uri};
 use http_body_util::{BodyExt, Full, Limited};
 use hyper_util::client::legacy;
@@ -117,6 +118,34 @@ impl Client {
         let exchange = tokio::time::timeout(TIMEOUT, pool.exchange(request));
         let outcome = exchange.await;
         outcome.map_err(|_| anyhow!("it did not answer in {} s", TIMEOUT.as_secs()))?
+    }
+
+    /// Whether anything at all comes of a request within `patience`: the start of any answer, a
+    /// refusal, or a failed handshake. The request holds no secret, so any certificate will do.
+    pub async fn stirs(&self, address: SocketAddr, upstream: Upstream, patience: Duration) -> bool {
+        let mut transport = upstream.transport;
+        transport.connect_timeout = Some(patience * 2);
+        if let Some(tls) = &mut transport.tls {
+            tls.verify = false;
+        }
+        let outcome = tokio::time::timeout(patience, self.knock(address, &transport));
+        outcome.await.is_ok()
+    }
+
+    /// Apps do little for this method. `OPTIONS *` would not do, since many servers answer that
+    /// without their app.
+    async fn knock(&self, address: SocketAddr, transport: &Transport) -> anyhow::Result<()> {
+        let tls = tls::config(transport, &self.directory.borrow(), &self.machine_roots)?;
+        let scheme = if tls.is_some() { "https" } else { "http" };
+        let request = Request::options(format!("{scheme}://{address}/"))
+            .header(USER_AGENT, "edgepod-probe")
+            .body(Full::<Bytes>::default())?;
+        let client = legacy::Client::builder(TokioExecutor::new())
+            .pool_max_idle_per_host(0)
+            .http2_only(transport.http2)
+            .build(Connector::new(&[address], transport, tls));
+        client.request(request).await?;
+        Ok(())
     }
 
     fn pool(&self, addresses: &[SocketAddr], endpoint: &Endpoint) -> anyhow::Result<Arc<Pool>> {

@@ -1,5 +1,6 @@
 //! What can keep an object from being served: a limit, a port, or Envoy's refusal.
 
+use crate::model::hostname::Host;
 use crate::model::source::{Key, Source};
 
 #[derive(Clone, Debug, thiserror::Error, strum::IntoStaticStr)]
@@ -39,6 +40,12 @@ pub enum ServingFault {
          class has `lan: true`"
     )]
     NoStreamOnLan,
+
+    #[error(
+        "{host} has no HTTPS on the LAN: its entry in spec.tls names no Secret; add a secretName, \
+         or set --lan-default-certificate (chart: lan.defaultCertificate)"
+    )]
+    NoLanCertificate { host: Host },
 
     #[strum(serialize = "PortUnavailable")]
     #[error("{by} has UDP port {port} of the node; use another")]

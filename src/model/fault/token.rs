@@ -14,6 +14,10 @@ pub enum TokenFault {
     #[error("cannot read the tunnel token in {}: {why}; let edgepod's user read it", path.display())]
     UnreadableTunnelToken { path: PathBuf, why: String },
 
+    #[strum(serialize = "NoApiToken")]
+    #[error("cannot read the API token in {}: {why}; let edgepod's user read it", path.display())]
+    UnreadableApiToken { path: PathBuf, why: String },
+
     #[strum(serialize = "InvalidTunnelToken")]
     #[error(
         "the tunnel token is malformed or cut short; copy all of it again, on one line. It begins \

@@ -37,7 +37,8 @@ impl Way {
             .is_some_and(|part| part.placed.offer.is_stream())
     }
 
-    /// The listener's certificate, or else the owner's. A sharer must not answer TLS for the hostname.
+    /// The listener's certificate, or else the owner's, or else the default one. A sharer must not
+    /// answer TLS for the hostname.
     pub fn certificate(&self) -> Option<&ServerTls> {
         if let Some(certificate) = &self.section.certificate {
             return Some(certificate);
@@ -49,6 +50,7 @@ impl Way {
                 Content::Http(http) => http.certificate.as_deref(),
                 _ => None,
             })
+            .or(self.section.default_certificate.as_deref())
     }
 
     pub fn is_inherited(&self, part: &Part) -> bool {

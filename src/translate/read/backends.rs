@@ -1,9 +1,10 @@
 //! Resolves a reference to a Service into the addresses that Envoy dials.
 //!
 //! A Service with endpoints gives the healthiest of them. An ExternalName, or a host that is no
-//! Service, leads to an address, to another Service, or to a name that the node looks up. Each
-//! backend is resolved once, however many routes name it.
+//! Service, leads to an address, to another Service or one of its pods, or to a name that the node
+//! looks up. Each backend is resolved once, however many routes name it.
 
+use super::cluster_names::{self, ClusterName};
 use crate::api::names::SERVICE_NAME_LABEL;
 use crate::model::fault::BackendFault;
 use crate::model::upstream::{ServicePort, Tls, Transport, Upstream, is_node_local};
@@ -275,14 +276,18 @@ impl<'a> Backends<'a> {
             return Err(no_such_port(&target.service, spec, PortRef::Number(number)));
         }
         self.followed.insert(target.service.clone());
-        let endpoints = self.healthiest_endpoints(target, listed);
+        let port_in = |slice: &EndpointSlice| match listed {
+            Some(listed) => endpoint_port(slice, listed),
+            None => Some(target.port),
+        };
+        let endpoints = self.healthiest_endpoints(&target.service, &port_in, &|_| true);
         Ok(one_family(endpoints, IpFamily::first_of(spec)))
     }
 
     /// Completes a short name of a Service, as the search path of a pod in `namespace` would.
     fn qualify(&self, host: &str, namespace: &str) -> String {
         for candidate in [format!("{host}.{namespace}.svc"), format!("{host}.svc")] {
-            if self.cluster_service(&candidate).is_some() {
+            if ClusterName::find(&candidate, self.snapshot).is_some() {
                 return candidate;
             }
         }
@@ -300,15 +305,21 @@ impl<'a> Backends<'a> {
         if let Ok(ip) = name.parse() {
             return Ok(vec![SocketAddr::new(ip, port)]);
         }
-        if depth < MAX_ALIAS_DEPTH
-            && let Some(service) = self.cluster_service(name)
-        {
-            let aliased = ServicePort {
-                service,
-                port,
-                udp: target.udp,
-            };
-            return self.addresses(&aliased, depth + 1);
+        match ClusterName::find(name, self.snapshot) {
+            Some(ClusterName::Pod(ip)) => return Ok(vec![SocketAddr::new(ip, port)]),
+            Some(ClusterName::Endpoint { label, service }) => {
+                let is_named = |endpoint: &Endpoint| cluster_names::is_called(endpoint, label);
+                return self.pods(service, port, &is_named);
+            }
+            Some(ClusterName::Service(service)) if depth < MAX_ALIAS_DEPTH => {
+                let aliased = ServicePort {
+                    service,
+                    port,
+                    udp: target.udp,
+                };
+                return self.addresses_of_alias(&aliased, depth + 1);
+            }
+            Some(ClusterName::Service(_)) | None => {}
         }
 
         self.external_names.insert(name.into());
@@ -335,37 +346,53 @@ impl<'a> Backends<'a> {
         }
     }
 
-    /// Answers `name.namespace.svc.…` from the snapshot, because the edge pod has no cluster DNS.
-    fn cluster_service(&self, dns_name: &str) -> Option<Key> {
-        let labels: Vec<&str> = dns_name.split('.').collect();
-        let [name, namespace, "svc", ..] = labels[..] else {
-            return None;
-        };
-        let key = Key::new(namespace, name);
-        self.snapshot.services.contains_key(&key).then_some(key)
+    /// The name of a headless Service leads to its pods, on any port.
+    fn addresses_of_alias(
+        &mut self,
+        aliased: &ServicePort,
+        depth: u8,
+    ) -> Result<Vec<SocketAddr>, BackendFault> {
+        let spec = self.spec(&aliased.service)?;
+        let mut listed = listed_ports(spec, aliased.udp);
+        let is_listed = listed.any(|listed| listed.port == i32::from(aliased.port));
+        if spec.cluster_ip.as_deref() == Some("None") && !is_listed {
+            return self.pods(aliased.service.clone(), aliased.port, &|_| true);
+        }
+        self.addresses(aliased, depth)
     }
 
-    /// The Service's endpoints that are in the best health that any of them has.
+    /// Some of a Service's endpoints, at a port of their own.
+    fn pods(
+        &mut self,
+        service: Key,
+        port: u16,
+        is_wanted: &dyn Fn(&Endpoint) -> bool,
+    ) -> Result<Vec<SocketAddr>, BackendFault> {
+        let family = IpFamily::first_of(self.spec(&service)?);
+        let endpoints = self.healthiest_endpoints(&service, &|_| Some(port), is_wanted);
+        self.followed.insert(service);
+        Ok(one_family(endpoints, family))
+    }
+
+    /// Those of the wanted endpoints that are in the best health that any of them has.
     fn healthiest_endpoints(
         &self,
-        target: &ServicePort,
-        listed: Option<&ListedPort>,
+        service: &Key,
+        port_in: &dyn Fn(&EndpointSlice) -> Option<u16>,
+        is_wanted: &dyn Fn(&Endpoint) -> bool,
     ) -> BTreeSet<SocketAddr> {
-        let service = (&*target.service.namespace, &*target.service.name);
+        let service = (&*service.namespace, &*service.name);
         let Some(slices) = self.slices.get(&service) else {
             return BTreeSet::new();
         };
         let mut by_health: BTreeMap<Health, BTreeSet<SocketAddr>> = BTreeMap::new();
         for slice in slices {
-            let port = match listed {
-                Some(listed) => endpoint_port(slice, listed),
-                None => Some(target.port),
-            };
-            let Some(port) = port else {
+            let Some(port) = port_in(slice) else {
                 continue;
             };
             for endpoint in &slice.endpoints {
-                if let Some(ip) = endpoint_ip(endpoint)
+                if is_wanted(endpoint)
+                    && let Some(ip) = endpoint_ip(endpoint)
                     && let Some(health) = self.health(endpoint)
                 {
                     let address = SocketAddr::new(ip, port);

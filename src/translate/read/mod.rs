@@ -14,6 +14,7 @@
 //! To add a kind, write a reader that calls [`Reader::offer`], and call it from [`read`].
 
 pub mod backends;
+mod cluster_names;
 pub mod gateway;
 pub mod gateway_service;
 mod grants;
@@ -31,10 +32,13 @@ pub mod tunnels;
 
 use super::faults::Faults;
 use super::inputs::Inputs;
-use crate::model::Key;
+use crate::api::names;
+use crate::model::chain::ServerTls;
+use crate::model::{Key, Kind};
 use offer::Offer;
 use reader::Reader;
 use std::collections::BTreeMap;
+use std::rc::Rc;
 
 pub struct Read<'a> {
     pub offers: Vec<Offer>,
@@ -56,6 +60,7 @@ pub struct Findings<'a> {
 
 pub fn read<'a>(inputs: Inputs<'a>, faults: &mut Faults) -> Read<'a> {
     let mut reader = Reader::new(inputs);
+    reader.needs.default_certificate = default_certificate(&mut reader);
     let ingresses = ingress::read(&mut reader);
     let gateways = gateway::read(&mut reader);
     let services = service::read(&mut reader);
@@ -78,4 +83,10 @@ pub fn read<'a>(inputs: Inputs<'a>, faults: &mut Faults) -> Read<'a> {
             route_policies: reader.route_policies.accounts,
         },
     }
+}
+
+fn default_certificate(reader: &mut Reader) -> Option<Rc<ServerTls>> {
+    let name = reader.settings.lan.as_ref()?.default_certificate.clone()?;
+    let install = reader.settings.own(names::INSTALL).of(Kind::EdgePod);
+    references::lan_certificate(reader, &install, name)
 }

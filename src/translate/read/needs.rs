@@ -3,15 +3,18 @@
 use super::gateway_service::Exposure;
 use crate::api::TemplateMetadata;
 use crate::api::tunnel::{ConfigSource, NetworkRoute, TunnelDns, TunnelSpec};
-use crate::model::chain::Certificates;
+use crate::model::chain::{Certificates, ServerTls};
 use crate::model::hostname::Host;
 use crate::model::{Key, Source};
 use crate::translate::certificates::Reference;
 use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
 use std::sync::Arc;
 
 #[derive(Default)]
 pub struct Needs {
+    /// The LAN's certificate for each hostname that has none of its own.
+    pub default_certificate: Option<Rc<ServerTls>>,
     /// Something is to be served on the default tunnel, so it must exist and be connected.
     pub default_tunnel: bool,
     /// The tunnels that some object wants to lead to Envoy.

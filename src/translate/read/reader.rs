@@ -106,6 +106,7 @@ impl<'a> Reader<'a> {
             rank: ListenerRank::default(),
             is_internal: false,
             certificate: None,
+            default_certificate: None,
             stream_port: None,
         }
     }
@@ -121,9 +122,11 @@ impl<'a> Reader<'a> {
         let public = self.section(Entrance::Tunnel(tunnel.clone()), tunnel, group);
         let mut lan = Vec::new();
         if self.settings.lan.is_some() {
-            for entrance in [Entrance::LanHttp, Entrance::LanHttps] {
-                lan.push(Rc::new(self.section(entrance, tunnel, group)));
-            }
+            lan.push(Rc::new(self.section(Entrance::LanHttp, tunnel, group)));
+            lan.push(Rc::new(Section {
+                default_certificate: self.needs.default_certificate.clone(),
+                ..self.section(Entrance::LanHttps, tunnel, group)
+            }));
         }
         HttpSections {
             tunnel: Rc::new(public),

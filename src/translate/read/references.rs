@@ -5,10 +5,11 @@ use super::grants::permit;
 use super::reader::Reader;
 use crate::api::condition::PENDING;
 use crate::api::gateway::ObjectRef;
-use crate::model::chain::Certificates;
+use crate::model::chain::{Certificates, ServerTls};
 use crate::model::fault::BackendFault;
 use crate::model::{Fault, Key, Source};
 use crate::translate::certificates::{Entries, Reading, Reference};
+use std::rc::Rc;
 use std::sync::Arc;
 
 /// How many objects one namespace may have read. There is a limit because each takes a watch.
@@ -78,6 +79,23 @@ pub fn identity(reader: &mut Reader, from: &Source, written: &ObjectRef, reason:
         resolved.name = Some(name);
     }
     resolved
+}
+
+/// Resolves a Secret beside `from` for the LAN's HTTPS port, and reports on `from` what is wrong with it.
+pub fn lan_certificate(reader: &mut Reader, from: &Source, name: String) -> Option<Rc<ServerTls>> {
+    let secret = ObjectRef {
+        name,
+        ..ObjectRef::default()
+    };
+    let identity = identity(reader, from, &secret, "InvalidCertificateRef");
+    if let Some(fault) = identity.fault {
+        reader.faults.raise_unless_pending(from, fault);
+    }
+    Some(Rc::new(ServerTls {
+        identities: vec![identity.name?],
+        clients: None,
+        coalesces: true,
+    }))
 }
 
 /// Joins the valid CAs among `written` into one bundle, and keeps the first fault of the others. A

@@ -8,7 +8,7 @@ use crate::model::chain::Chain;
 use crate::model::fault::ServingFault;
 use crate::model::hostname::Host;
 use crate::model::upstream::Upstream;
-use crate::model::{Fault, Key, Kind, Source};
+use crate::model::{Fault, Key, Kind, RESCUE_PORT, Source};
 use crate::translate::annotations::DnsChoice;
 use crate::translate::snapshot::{Metadata, Snapshot};
 use std::rc::Rc;
@@ -71,7 +71,7 @@ fn offer(reader: &mut Reader, tunnel: &Source, dns: &DnsChoice, stream: Stream) 
         }
     };
     let port = StreamPort {
-        name: format!("rescue:{}", stream.scheme),
+        name: format!("{RESCUE_PORT}{}", stream.scheme),
         scheme: stream.scheme,
         source: tunnel.clone(),
         server_names: vec![Host::any()],

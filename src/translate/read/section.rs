@@ -4,6 +4,7 @@ use crate::model::chain::ServerTls;
 use crate::model::hostname::Host;
 use crate::model::{Key, Source};
 use std::fmt;
+use std::rc::Rc;
 
 /// A way in.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, strum::EnumDiscriminants)]
@@ -82,6 +83,8 @@ pub struct Section {
     pub is_internal: bool,
     /// The listener's certificate, which serves all of its hostnames.
     pub certificate: Option<ServerTls>,
+    /// The certificate of a hostname whose owner brings none.
+    pub default_certificate: Option<Rc<ServerTls>>,
     /// The port that `cloudflared access` reaches, if the section is one.
     pub stream_port: Option<StreamPort>,
 }

@@ -2,11 +2,12 @@
 
 use super::entrances::Entrances;
 use crate::api::names;
-use crate::model::chain::Chain;
+use crate::model::chain::{Chain, ServerTls};
 use crate::model::hostname::Host;
 use crate::model::{Kind, Listener, Model, Origin};
 use crate::translate::guard::HostTable;
 use crate::translate::read::section::Entrance;
+use std::collections::BTreeSet;
 
 pub fn serve(table: &HostTable, entrances: &Entrances, model: &mut Model) {
     let settings = table.inputs().settings;
@@ -19,8 +20,11 @@ pub fn serve(table: &HostTable, entrances: &Entrances, model: &mut Model) {
     let http = entrances.fill(&Entrance::LanHttp, on_port(lan.http_port));
     model.listeners.insert("lan:http".into(), http);
 
+    let mut https = entrances.fill(&Entrance::LanHttps, on_port(lan.https_port));
+    if let Some(default) = &table.findings.needs.default_certificate {
+        serve_by_default(&mut https.chains, default);
+    }
     // With no certificate it would speak plain HTTP.
-    let https = entrances.fill(&Entrance::LanHttps, on_port(lan.https_port));
     if !https.chains.is_empty() {
         model.listeners.insert("lan:https".into(), https);
     }
@@ -32,5 +36,20 @@ pub fn serve(table: &HostTable, entrances: &Entrances, model: &mut Model) {
         };
         let udp = entrances.fill(&Entrance::LanUdp(port), closed);
         model.listeners.insert(format!("lan:udp:{port}"), udp);
+    }
+}
+
+/// Gives the default certificate one chain for all server names, since each chain costs Envoy a copy
+/// of all its filters. A hostname keeps a chain of its own only where a wider one would take it.
+fn serve_by_default(chains: &mut Vec<Chain>, default: &ServerTls) {
+    let is_default = |chain: &Chain| chain.tls.as_ref() == Some(default);
+    let others = chains.iter().filter(|chain| !is_default(chain));
+    let taken: BTreeSet<Host> = others.map(|chain| chain.server_name.clone()).collect();
+    chains.retain(|chain| {
+        let mut wider = chain.server_name.wider();
+        !is_default(chain) || wider.any(|name| taken.contains(&name))
+    });
+    if !taken.contains(&Host::any()) {
+        chains.push(Chain::https(Host::any(), default.clone()));
     }
 }

@@ -5,6 +5,7 @@ use super::entrances::Entrances;
 use super::ports::scattered;
 use crate::api::cloudflared::WorkloadKind;
 use crate::api::gateway_config::GatewayConfigSpec;
+use crate::api::parse;
 use crate::api::tunnel::{CloudflareTunnel, TunnelConfig};
 use crate::model::fault::ConnectorFault;
 use crate::model::upstream::is_node_local;
@@ -90,7 +91,7 @@ impl ProxyShape {
 
     /// One container runs cloudflared and Envoy, so the user's `cloudflared` container stands for it.
     fn take_template(&mut self, mut template: Value) {
-        if serde_json::from_value::<PodTemplateSpec>(template.clone()).is_err() {
+        if parse::value::<PodTemplateSpec>(&template).is_err() {
             self.ignored
                 .push("cloudflared's template, which is not a pod template");
             return;

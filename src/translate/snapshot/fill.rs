@@ -1,8 +1,8 @@
 //! How objects get into a snapshot and out of it, whether they come from a cluster or from files.
 
-use super::store::ManifestError;
 use super::{Metadata, Snapshot};
 use crate::api::collection::{Collection, group_of};
+use crate::api::parse;
 use crate::model::Key;
 use kube::api::ObjectMeta;
 use serde_json::Value;
@@ -24,8 +24,9 @@ impl Snapshot {
         &mut self,
         collection: &Collection,
         manifest: &Value,
-    ) -> Result<(), ManifestError> {
-        self.store_mut(collection).insert_manifest(manifest)
+    ) -> Result<(), parse::Error> {
+        self.store_mut(collection)
+            .insert_text(&manifest.to_string())
     }
 
     /// Adds or replaces an object as the API server sent it. One that cannot be read is noted in
@@ -35,7 +36,7 @@ impl Snapshot {
         collection: &Collection,
         identity: &ObjectMeta,
         json: &str,
-    ) -> serde_json::Result<()> {
+    ) -> Result<(), parse::Error> {
         let outcome = self.store_mut(collection).insert_text(json);
         if let Some(kind) = collection.kind {
             let source = identity.key().of(kind);

@@ -1,6 +1,7 @@
 //! The objects of one collection, and the means to reach them without knowing their type.
 
 use super::Metadata;
+use crate::api::parse;
 use crate::model::Key;
 use kube::Resource;
 use kube::api::ObjectMeta;
@@ -15,13 +16,9 @@ const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 /// Cheap to clone: a change copies only the index of the kind that changed.
 pub type Store<T> = Arc<BTreeMap<Key, Arc<T>>>;
 
-/// Why a manifest does not fit its type, with the path of the field.
-pub type ManifestError = serde_path_to_error::Error<serde_json::Error>;
-
 /// A store of any type. An insertion that fails changes nothing.
 pub(super) trait AnyStore {
-    fn insert_text(&mut self, json: &str) -> serde_json::Result<()>;
-    fn insert_manifest(&mut self, manifest: &Value) -> Result<(), ManifestError>;
+    fn insert_text(&mut self, json: &str) -> Result<(), parse::Error>;
     fn remove(&mut self, key: &Key);
     fn has_objects(&self) -> bool;
     fn all_keys(&self) -> Vec<Key>;
@@ -30,13 +27,8 @@ pub(super) trait AnyStore {
 }
 
 impl<K: Resource + Clone + Serialize + DeserializeOwned> AnyStore for Store<K> {
-    fn insert_text(&mut self, json: &str) -> serde_json::Result<()> {
-        insert(self, serde_json::from_str(json)?);
-        Ok(())
-    }
-
-    fn insert_manifest(&mut self, manifest: &Value) -> Result<(), ManifestError> {
-        insert(self, serde_path_to_error::deserialize(manifest)?);
+    fn insert_text(&mut self, json: &str) -> Result<(), parse::Error> {
+        insert(self, parse::text(json)?);
         Ok(())
     }
 

@@ -6,6 +6,7 @@
 
 use crate::api::cloudflared::{Cloudflared, WorkloadKind};
 use crate::api::names;
+use crate::api::parse;
 use crate::model::fault::TunnelFault;
 use crate::model::{Fault, Kind, Secret, digest};
 use crate::translate::naming::TOKEN_KEY;
@@ -117,7 +118,7 @@ fn new_selector(name: &str) -> Value {
 }
 
 fn check_template(written: &Value) -> Result<(), TunnelFault> {
-    match serde_json::from_value::<PodTemplateSpec>(written.clone()) {
+    match parse::value::<PodTemplateSpec>(written) {
         Ok(_) => Ok(()),
         Err(error) => Err(TunnelFault::InvalidTemplate {
             error: error.to_string(),

@@ -1,8 +1,8 @@
 //! The certificates that an Ingress names.
 
-use crate::api::gateway::ObjectRef;
 use crate::model::Source;
 use crate::model::chain::ServerTls;
+use crate::model::fault::ServingFault;
 use crate::model::hostname::Host;
 use crate::translate::read::reader::Reader;
 use crate::translate::read::references;
@@ -16,24 +16,20 @@ pub(super) fn certificate(
     spec: &IngressSpec,
     host: &Host,
 ) -> Option<Rc<ServerTls>> {
-    reader.settings.lan.as_ref()?;
+    let lan = reader.settings.lan.as_ref()?;
     let entry = spec
         .tls
         .iter()
         .flatten()
         .find(|entry| covers(entry, host))?;
-    let secret = ObjectRef {
-        name: entry.secret_name.clone().filter(|name| !name.is_empty())?,
-        ..ObjectRef::default()
+    let Some(name) = entry.secret_name.clone().filter(|name| !name.is_empty()) else {
+        if lan.default_certificate.is_none() {
+            let host = host.clone();
+            reader.fault(source, ServingFault::NoLanCertificate { host });
+        }
+        return None;
     };
-    let identity = references::identity(reader, source, &secret, "InvalidCertificateRef");
-    if let Some(fault) = identity.fault {
-        reader.faults.raise_unless_pending(source, fault);
-    }
-    Some(Rc::new(ServerTls {
-        identities: vec![identity.name?],
-        clients: None,
-    }))
+    references::lan_certificate(reader, source, name)
 }
 
 /// An entry that lists no host is for all of them.

@@ -1,0 +1,105 @@
+//! What one connection can make Envoy hold, and for how long. docs/limits.md states each figure.
+//!
+//! No timeout here runs while bytes move, or while a request waits for its answer.
+
+use super::Machine;
+use super::proto::{number, seconds, socket_option};
+use crate::model::{self, Clients, fingerprint};
+use envoy_types::pb::envoy::config::cluster::v3::Cluster;
+use envoy_types::pb::envoy::config::core::v3::TcpKeepalive;
+use envoy_types::pb::envoy::config::listener::v3::Listener;
+use nix::libc::{IPPROTO_TCP, SO_RCVBUF, SOL_SOCKET, TCP_NOTSENT_LOWAT};
+
+/// Envoy holds this much of what passes between it and a backend.
+const BACKEND_BUFFER: u32 = 160 << 10;
+/// The kernel doubles it. It fills a gigabit link at a round trip of 1 ms, and would slow a distant
+/// backend, so only a pod with a memory limit has it.
+const BACKEND_RECEIVE_BUFFER: i64 = 128 << 10;
+/// A request can be sent again while its body is no longer. An error page can replace as much.
+pub const REPEATABLE_BODY_BYTES: u64 = 1 << 20;
+/// The time for a request's headers, for a TLS greeting, and for the rest of a handshake.
+pub const GREETING_SECONDS: u64 = 15;
+/// How long a client may take nothing of what waits for it.
+pub const STALL_SECONDS: u64 = 300;
+/// A flood of connections must not keep a worker from those that it has.
+const ACCEPTS_AT_A_TIME: u32 = 8;
+
+/// What waits for a client that does not read, in bytes.
+struct Buffers {
+    in_envoy: u32,
+    /// The kernel would queue megabytes, at the pod's expense. This does not limit what is in flight.
+    in_kernel: u32,
+}
+
+impl Buffers {
+    /// Only the LAN is fast enough to gain from large ones.
+    fn for_clients(clients: Clients, machine: &Machine) -> Self {
+        let (in_envoy, in_kernel) = match clients {
+            Clients::Lan if machine.has_memory_limit => (128 << 10, 128 << 10),
+            Clients::Lan => (1 << 20, 512 << 10),
+            Clients::Tunnel | Clients::Rescue => (64 << 10, 64 << 10),
+        };
+        Self {
+            in_envoy,
+            in_kernel,
+        }
+    }
+}
+
+pub fn limit_backend(cluster: &mut Cluster, machine: &Machine) {
+    cluster.per_connection_buffer_limit_bytes = number(BACKEND_BUFFER);
+    if machine.has_memory_limit {
+        let options = &mut cluster
+            .upstream_bind_config
+            .get_or_insert_default()
+            .socket_options;
+        options.push(socket_option(SOL_SOCKET, SO_RCVBUF, BACKEND_RECEIVE_BUFFER));
+    }
+}
+
+pub fn limit_clients(encoded: &mut Listener, listener: &model::Listener, machine: &Machine) {
+    let clients = Clients::of(&encoded.name, listener);
+    let buffers = Buffers::for_clients(clients, machine);
+    encoded.stat_prefix = statistics(&encoded.name, clients);
+    encoded.per_connection_buffer_limit_bytes = number(buffers.in_envoy);
+    encoded.listener_filters_timeout = seconds(GREETING_SECONDS);
+    encoded.max_connections_to_accept_per_socket_event = number(ACCEPTS_AT_A_TIME);
+    for chain in &mut encoded.filter_chains {
+        chain.transport_socket_connect_timeout = seconds(GREETING_SECONDS);
+    }
+    // A client of SSH or of a database may well stop reading for long.
+    if listener.chains.iter().all(|chain| chain.stream.is_none()) {
+        encoded.per_connection_buffer_high_watermark_timeout = seconds(STALL_SECONDS);
+    }
+    if !matches!(listener.origin, model::Origin::Socket(_)) {
+        encoded.socket_options = vec![socket_option(
+            IPPROTO_TCP,
+            TCP_NOTSENT_LOWAT,
+            buffers.in_kernel.into(),
+        )];
+    }
+    match clients {
+        Clients::Rescue => encoded.bypass_overload_manager = true,
+        Clients::Lan => encoded.tcp_keepalive = Some(notice_vanished_client()),
+        Clients::Tunnel => {}
+    }
+}
+
+/// A phone that leaves the LAN says no goodbye, and its WebSocket would stay for ever.
+fn notice_vanished_client() -> TcpKeepalive {
+    TcpKeepalive {
+        keepalive_time: number(60),
+        keepalive_interval: number(15),
+        keepalive_probes: number(4),
+    }
+}
+
+/// What follows `listener.` in the names of a listener's statistics.
+pub fn statistics(listener_name: &str, clients: Clients) -> String {
+    format!("{clients}.{:x}", fingerprint(&listener_name))
+}
+
+/// The setting of Envoy's runtime that limits a listener's connections.
+pub fn connection_limit_key(listener_name: &str) -> String {
+    format!("envoy.resource_limits.listener.{listener_name}.connection_limit")
+}
