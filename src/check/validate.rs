@@ -66,13 +66,14 @@ pub fn misspelt_kind(object: &Value) -> Option<ClusterFault> {
 }
 
 fn is_slip(written: &str, known: &str) -> bool {
-    written != known && strsim::osa_distance(&known.to_lowercase(), &written.to_lowercase()) <= 1
+    let distance = strsim::osa_distance(&known.to_lowercase(), &written.trim().to_lowercase());
+    written != known && distance <= 1
 }
 
 fn check_name(object: &Value) -> Result<(), ClusterFault> {
     let is_allowed = |byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'.');
     match object["metadata"]["name"].as_str() {
-        None => Err(ClusterFault::NoName),
+        None | Some("") => Err(ClusterFault::NoName),
         Some(name) if name.bytes().all(is_allowed) => Ok(()),
         Some(_) => Err(ClusterFault::InvalidName),
     }

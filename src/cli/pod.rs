@@ -127,7 +127,6 @@ impl Pod {
             state_dir,
             envoy: self.envoy_path.clone(),
             envoy_workers: cpus.min(self.envoy_workers.into()),
-            memory: memory::limit().unwrap_or_else(memory::of_machine),
             cloudflared: self.cloudflared_path.clone(),
             drain_timeout: self.drain_timeout,
         }
@@ -137,7 +136,7 @@ impl Pod {
         let mut machine = Machine {
             listens_on_ipv6: self.listens_on_ipv6(),
             backend_silence: self.backend_silence,
-            has_memory_limit: memory::limit().is_some(),
+            memory_limit: memory::limit(),
             ..Machine::default()
         };
         if let Some(path) = std::env::var_os("SSL_CERT_FILE") {

@@ -12,7 +12,7 @@ use crate::model::{Clients, Model, Origin};
 use crate::supervisor::admin::Admin;
 use crate::telemetry::{children, logs::OnChange};
 use nix::sys::resource::{Resource, getrlimit};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 use tokio::time::timeout;
 
@@ -43,7 +43,7 @@ const SHARES: [Share; 2] = [
         most: 32_768,
         descriptors_for_each: 4,
         bytes_for_each: 64 << 10,
-        memory_percent: 75,
+        memory_percent: 70,
         fewest: 64,
     },
     Share {
@@ -109,7 +109,7 @@ pub async fn run(plane: &DataPlane, admin: &Admin) {
         let means = Means {
             descriptors,
             machines_memory,
-            memory: cgroup.as_ref().and_then(Cgroup::usage),
+            memory: usage(cgroup.as_ref(), admin).await,
         };
         warn_if_short(&mut log, means.memory);
         let wanted = match &*plane.desired.borrow() {
@@ -122,6 +122,14 @@ pub async fn run(plane: &DataPlane, admin: &Admin) {
             in_force.clear();
         }
     }
+}
+
+/// Envoy keeps what a flood has freed for some minutes, and the next connections can use that.
+async fn usage(cgroup: Option<&Cgroup>, admin: &Admin) -> Option<Usage> {
+    let mut usage = cgroup?.usage()?;
+    let reusable = admin.free_heap().await.unwrap_or(0);
+    usage.held = usage.held.saturating_sub(reusable);
+    Some(usage)
 }
 
 fn warn_if_short(log: &mut OnChange, memory: Option<Usage>) {
@@ -138,9 +146,10 @@ fn warn_if_short(log: &mut OnChange, memory: Option<Usage>) {
 }
 
 fn limits(model: &Model, statistics: &str, means: Means) -> Limits {
+    let counts: HashMap<&str, u64> = children::envoy_figures(statistics).collect();
     let mut limits = Limits::new();
     for share in &SHARES {
-        let open = open_connections(model, statistics, share.clients);
+        let open = open_connections(model, &counts, share.clients);
         let room = share.room(open.values().sum(), means);
         for (name, open) in open {
             limits.insert(name.into(), share.fewest.max(open + room));
@@ -151,7 +160,7 @@ fn limits(model: &Model, statistics: &str, means: Means) -> Limits {
 
 fn open_connections<'a>(
     model: &'a Model,
-    statistics: &str,
+    counts: &HashMap<&str, u64>,
     clients: Clients,
 ) -> BTreeMap<&'a str, u64> {
     let mut open = BTreeMap::new();
@@ -159,9 +168,8 @@ fn open_connections<'a>(
         let has_connections = !matches!(listener.origin, Origin::PodUdp(_));
         if has_connections && Clients::of(name, listener) == clients {
             let scope = hoarding::statistics(name, clients);
-            let count =
-                children::figure(statistics, &format!("listener.{scope}.{OPEN_CONNECTIONS}"));
-            open.insert(name.as_str(), count.unwrap_or(0));
+            let count = counts.get(format!("listener.{scope}.{OPEN_CONNECTIONS}").as_str());
+            open.insert(name.as_str(), count.copied().unwrap_or(0));
         }
     }
     open
@@ -227,8 +235,8 @@ mod tests {
             ([0, 0, 0], unlimited(1 << 20), [4096, 4096, 32_768]),
             ([4000, 0, 5], unlimited(1 << 20), [4096, 96, 32_768]),
             ([0, 0, 0], unlimited(8000), [1000, 1000, 2000]),
-            ([0, 0, 0], holding(50), [150, 150, 250]),
-            ([390, 0, 2000], holding(150), [400, 16, 2150]),
+            ([0, 0, 0], holding(50), [150, 150, 230]),
+            ([390, 0, 2000], holding(150), [400, 16, 2130]),
             ([100, 0, 10], holding(250), [100, 16, 64]),
             ([100, 0, 300], holding(390), [100, 16, 300]),
         ];

@@ -11,7 +11,7 @@ const FORBIDDEN: u16 = 403;
 /// Tells the backend who the client is, and returns a route to go before this one.
 ///
 /// That route refuses connections with no certificate. A connection that was made before the chain
-/// asked for one stays open while the old chain drains, and uses the same route table.
+/// asked for one stays open while the old chain drains, and may use the same route table.
 pub fn demand(rule: &Rule, route: &mut Route) -> Option<Route> {
     let certificate = rule.demands().iter().find_map(|demand| match &**demand {
         Demand::ClientCertificate(certificate) => Some(certificate),

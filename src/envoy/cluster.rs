@@ -68,16 +68,19 @@ fn notice_vanished_peer(transport: &Transport) -> UpstreamConnectionOptions {
 
 /// Envoy's default of 1,024 would turn away the 1,025th WebSocket.
 pub fn no_limits() -> CircuitBreakers {
+    CircuitBreakers {
+        thresholds: vec![unlimited_thresholds()],
+        ..Default::default()
+    }
+}
+
+pub fn unlimited_thresholds() -> Thresholds {
     let unlimited = number(u32::MAX);
-    let thresholds = Thresholds {
+    Thresholds {
         max_connections: unlimited,
         max_pending_requests: unlimited,
         max_requests: unlimited,
         max_retries: unlimited,
-        ..Default::default()
-    };
-    CircuitBreakers {
-        thresholds: vec![thresholds],
         ..Default::default()
     }
 }

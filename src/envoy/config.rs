@@ -44,6 +44,8 @@ pub struct Config {
     pub endpoints: Resources,
     pub listeners: Resources,
     pub routes: Resources,
+    /// No listener names these tables. Envoy asks for one only while an old chain drains.
+    pub retired_routes: Resources,
     pub secrets: Resources,
     pub filters: Resources,
     pub sharing: Sharing,
@@ -121,6 +123,7 @@ struct Builder<'a> {
     endpoints: Draft<'a>,
     listeners: Draft<'a>,
     routes: Draft<'a>,
+    retired_routes: Draft<'a>,
     secrets: Draft<'a>,
     filters: Draft<'a>,
 }
@@ -139,6 +142,7 @@ impl<'a> Builder<'a> {
             endpoints: Draft::after(&previous.endpoints),
             listeners: Draft::after(&previous.listeners),
             routes: Draft::after(&previous.routes),
+            retired_routes: Draft::after(&previous.retired_routes),
             secrets: Draft::after(&previous.secrets),
             filters: Draft::after(&previous.filters),
         }
@@ -150,6 +154,7 @@ impl<'a> Builder<'a> {
             endpoints: self.endpoints.resources,
             listeners: self.listeners.resources,
             routes: self.routes.resources,
+            retired_routes: self.retired_routes.resources,
             secrets: self.secrets.resources,
             filters: self.filters.resources,
             sharing: self.sharing,
@@ -196,9 +201,18 @@ impl<'a> Builder<'a> {
                 .collect();
             let inputs = (&table, is_shared);
             self.routes.add(&table.name, &inputs, || {
-                route::configuration(&table, &self.sharing)
+                let mut encoded = route::configuration(&table, &self.sharing);
+                hoarding::limit_requests(&mut encoded, table.origin, self.machine);
+                encoded
             });
             self.add_policy_filters(&table);
+        }
+        // When the last coalescing host asks for a client certificate, the connections that are open
+        // must not keep its old routes.
+        let coalesced = table::coalesced_name(name);
+        if !listener.chains.is_empty() && !listener.chains.iter().any(Chain::coalesces) {
+            self.retired_routes
+                .add(&coalesced, &(), || route::retired(&coalesced));
         }
     }
 

@@ -57,7 +57,7 @@ const FAILURES: [Failure; 7] = [
         message: "Nothing is published at this address. Check its spelling.",
     },
     Failure {
-        flags: &["OM"],
+        flags: &["OM", "UO"],
         status: None,
         hop: Hop::Proxy,
         code: "overloaded",

@@ -2,12 +2,13 @@
 //!
 //! No timeout here runs while bytes move, or while a request waits for its answer.
 
-use super::Machine;
 use super::proto::{number, seconds, socket_option};
+use super::{Machine, cluster};
 use crate::model::{self, Clients, fingerprint};
-use envoy_types::pb::envoy::config::cluster::v3::Cluster;
-use envoy_types::pb::envoy::config::core::v3::TcpKeepalive;
+use envoy_types::pb::envoy::config::cluster::v3::{Cluster, circuit_breakers::Thresholds};
+use envoy_types::pb::envoy::config::core::v3::{RoutingPriority, TcpKeepalive};
 use envoy_types::pb::envoy::config::listener::v3::Listener;
+use envoy_types::pb::envoy::config::route::v3::{RouteConfiguration, route::Action};
 use nix::libc::{IPPROTO_TCP, SO_RCVBUF, SOL_SOCKET, TCP_NOTSENT_LOWAT};
 
 /// Envoy holds this much of what passes between it and a backend.
@@ -15,6 +16,10 @@ const BACKEND_BUFFER: u32 = 160 << 10;
 /// The kernel doubles it. It fills a gigabit link at a round trip of 1 ms, and would slow a distant
 /// backend, so only a pod with a memory limit has it.
 const BACKEND_RECEIVE_BUFFER: i64 = 128 << 10;
+/// A backend may have one request from the LAN for so many bytes of the pod's limit.
+const BYTES_PER_LAN_REQUEST: u64 = 2 << 20;
+/// To Envoy a priority is only a second set of limits and connections. Neither goes first.
+const LAN_PRIORITY: RoutingPriority = RoutingPriority::High;
 /// A request can be sent again while its body is no longer. An error page can replace as much.
 pub const REPEATABLE_BODY_BYTES: u64 = 1 << 20;
 /// The time for a request's headers, for a TLS greeting, and for the rest of a handshake.
@@ -35,7 +40,7 @@ impl Buffers {
     /// Only the LAN is fast enough to gain from large ones.
     fn for_clients(clients: Clients, machine: &Machine) -> Self {
         let (in_envoy, in_kernel) = match clients {
-            Clients::Lan if machine.has_memory_limit => (128 << 10, 128 << 10),
+            Clients::Lan if machine.memory_limit.is_some() => (128 << 10, 128 << 10),
             Clients::Lan => (1 << 20, 512 << 10),
             Clients::Tunnel | Clients::Rescue => (64 << 10, 64 << 10),
         };
@@ -48,12 +53,37 @@ impl Buffers {
 
 pub fn limit_backend(cluster: &mut Cluster, machine: &Machine) {
     cluster.per_connection_buffer_limit_bytes = number(BACKEND_BUFFER);
-    if machine.has_memory_limit {
-        let options = &mut cluster
-            .upstream_bind_config
-            .get_or_insert_default()
-            .socket_options;
-        options.push(socket_option(SOL_SOCKET, SO_RCVBUF, BACKEND_RECEIVE_BUFFER));
+    let Some(memory_limit) = machine.memory_limit else {
+        return;
+    };
+    let binding = cluster.upstream_bind_config.get_or_insert_default();
+    let receive_buffer = socket_option(SOL_SOCKET, SO_RCVBUF, BACKEND_RECEIVE_BUFFER);
+    binding.socket_options.push(receive_buffer);
+
+    let breakers = &mut cluster.circuit_breakers.get_or_insert_default().thresholds;
+    let requests = u32::try_from(memory_limit / BYTES_PER_LAN_REQUEST).unwrap_or(u32::MAX);
+    breakers.push(Thresholds {
+        priority: LAN_PRIORITY.into(),
+        max_requests: number(requests),
+        max_pending_requests: number(requests),
+        ..cluster::unlimited_thresholds()
+    });
+}
+
+/// One HTTP/2 connection carries many requests, so a limit on the LAN's connections does not bound
+/// them. This has them counted apart from the tunnel's, at each backend.
+pub fn limit_requests(table: &mut RouteConfiguration, origin: &model::Origin, machine: &Machine) {
+    if origin.is_fed_by_cloudflared() || machine.memory_limit.is_none() {
+        return;
+    }
+    for route in table
+        .virtual_hosts
+        .iter_mut()
+        .flat_map(|host| &mut host.routes)
+    {
+        if let Some(Action::Route(forwarding)) = &mut route.action {
+            forwarding.set_priority(LAN_PRIORITY);
+        }
     }
 }
 

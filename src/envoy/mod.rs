@@ -62,8 +62,8 @@ pub struct Machine {
     pub listens_on_ipv6: bool,
     /// How long an endpoint may leave what is sent to it unacknowledged.
     pub backend_silence: Duration,
-    /// Whether the pod started under a limit, against which the kernel counts its buffers.
-    pub has_memory_limit: bool,
+    /// The limit in bytes under which the pod started. The kernel counts its buffers against it too.
+    pub memory_limit: Option<u64>,
     /// Where the gate listens.
     pub gate_socket: PathBuf,
     /// The endpoints that leave this pod's probes unanswered. Only this field ever changes.
@@ -76,7 +76,7 @@ impl Default for Machine {
             ca_bundle: SYSTEM_CA_BUNDLE.into(),
             listens_on_ipv6: false,
             backend_silence: failover::DEFAULT_SILENCE,
-            has_memory_limit: false,
+            memory_limit: None,
             gate_socket: GATE_SOCKET.into(),
             hung_endpoints: BTreeSet::new(),
         }

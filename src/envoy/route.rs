@@ -109,6 +109,15 @@ fn add_demands(rule: &Rule, origin: &Origin, encoded: &mut envoy::Route) {
     }
 }
 
+/// A table that sends every client to make a new connection.
+pub fn retired(name: &str) -> envoy::RouteConfiguration {
+    envoy::RouteConfiguration {
+        name: name.into(),
+        virtual_hosts: vec![misdirected_host(&Host::any())],
+        ..Default::default()
+    }
+}
+
 /// Tells a client that reuses a connection for another certificate's host to make a new one.
 fn misdirected_host(host: &Host) -> envoy::VirtualHost {
     let refusal = envoy::Route {

@@ -64,10 +64,14 @@ type Tables<'a> = BTreeMap<&'a Host, Table<'a>>;
 /// The name by which a listener asks for the table of this chain, or for its only one.
 pub fn name(listener_name: &str, chain: Option<&Chain>) -> String {
     match chain {
-        Some(chain) if chain.coalesces() => format!("{listener_name} coalesced"),
+        Some(chain) if chain.coalesces() => coalesced_name(listener_name),
         Some(chain) => format!("{listener_name} {}", chain.server_name),
         None => listener_name.into(),
     }
+}
+
+pub fn coalesced_name(listener_name: &str) -> String {
+    format!("{listener_name} coalesced")
 }
 
 pub fn split<'a>(listener_name: &str, listener: &'a Listener, model: &Model) -> Vec<Table<'a>> {

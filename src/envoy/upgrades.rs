@@ -22,7 +22,7 @@ const ON_LAN: &[&str] = &[
     // Tailscale's clients, at Headscale and at a relay.
     "tailscale-control-protocol",
     "derp",
-    // Docker's attach and exec.
+    // Docker's attach.
     "tcp",
 ];
 

@@ -82,6 +82,10 @@ impl Chain {
         tls.is_some_and(|tls| tls.coalesces && tls.clients.is_none())
     }
 
+    pub fn client_check(&self) -> Option<&ClientCheck> {
+        self.tls.as_ref()?.clients.as_ref()
+    }
+
     pub fn is_closed(&self) -> bool {
         self.stream.as_ref().is_some_and(Vec::is_empty)
     }

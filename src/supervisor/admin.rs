@@ -36,6 +36,13 @@ impl Admin {
         self.page("/clusters", part).await
     }
 
+    /// How many bytes Envoy has freed, and not yet given back to the kernel.
+    pub async fn free_heap(&self) -> Option<u64> {
+        let reply = self.ask(Method::GET, "/memory").await?;
+        let figures: serde_json::Value = serde_json::from_slice(reply.body()).ok()?;
+        figures["pageheap_free"].as_str()?.parse().ok()
+    }
+
     async fn page(&self, path: &str, filter: &str) -> Option<String> {
         let target = with_query(path, [("filter", filter)]);
         let reply = self.ask(Method::GET, &target).await?;

@@ -7,6 +7,7 @@ use super::liveness::{
 use super::process::{Child, clean_command};
 use super::{Settings, output::Label};
 use crate::envoy::bootstrap::{self, ACTIVE_REQUESTS};
+use crate::memory;
 use crate::telemetry::{children, logs::OnChange, metrics};
 use http::Method;
 use std::io;
@@ -143,7 +144,7 @@ fn write_bootstrap(settings: &Settings) -> io::Result<PathBuf> {
         &settings.state_dir.join(XDS_SOCKET),
         &Admin::of(settings).socket,
         &children::ENVOY_SCOPES,
-        settings.memory,
+        memory::limit().unwrap_or_else(memory::of_machine),
     );
     // A file that is right is not rewritten, so that a full folder does not stop a restart.
     let is_right = std::fs::read(&path).is_ok_and(|stored| stored == bootstrap);

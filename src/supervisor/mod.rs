@@ -21,8 +21,6 @@ pub struct Settings {
     pub state_dir: PathBuf,
     pub envoy: PathBuf,
     pub envoy_workers: usize,
-    /// How many bytes the pod may use.
-    pub memory: u64,
     pub cloudflared: PathBuf,
     /// How long requests get to finish when a child is stopped.
     pub drain_timeout: Duration,

@@ -70,7 +70,7 @@ const ENVOY_REFUSALS: Figure = Figure {
     help: "Connections and requests that were turned away or cut, by the limit that they passed",
 };
 /// Each limit, with the start and the ends of the names of the statistics that count it.
-const LIMITS: [(&str, &str, &[&str]); 5] = [
+const LIMITS: [(&str, &str, &[&str]); 6] = [
     (
         "tunnel_connections",
         "listener.tunnel.",
@@ -99,6 +99,7 @@ const LIMITS: [(&str, &str, &[&str]); 5] = [
             "downstream_cx_transport_socket_connect_timeout",
         ],
     ),
+    ("idle_time", "http.http.", &["downstream_cx_idle_timeout"]),
     (
         "invalid_request",
         "http.http.",
@@ -161,6 +162,12 @@ pub fn figure(text: &str, name: &str) -> Option<u64> {
     Some(number as u64)
 }
 
+/// Each of Envoy's statistics that is a number, with its name.
+pub fn envoy_figures(page: &str) -> impl Iterator<Item = (&str, u64)> {
+    let lines = page.lines().filter_map(|line| line.split_once(": "));
+    lines.filter_map(|(name, value)| Some((name, value.parse().ok()?)))
+}
+
 /// Asks every child for its figures. A child that does not answer has no samples.
 pub async fn read() -> Registry {
     let (connector_pages, envoy_page) = tokio::join!(read_connectors(), read_envoy());
@@ -202,10 +209,10 @@ fn register_envoy(registry: &mut Registry, page: &str) {
         }
     }
     let refusals = Series::register(registry, &ENVOY_REFUSALS);
-    for (name, value) in page.lines().filter_map(|line| line.split_once(": ")) {
+    for (name, value) in envoy_figures(page) {
         for (limit, start, ends) in LIMITS {
             if name.starts_with(start) && ends.iter().any(|end| name.ends_with(end)) {
-                refusals.add(&vec![("limit", limit.into())], value.parse().unwrap_or(0));
+                refusals.add(&vec![("limit", limit.into())], value);
             }
         }
     }

@@ -346,9 +346,9 @@ mod tests {
     #[test]
     fn pem_is_read_as_people_save_it() {
         let clean = secret(&with_common_name());
-        let utf16 = |text: &str| text.encode_utf16().flat_map(u16::to_le_bytes).collect();
-        let ways: [&dyn Fn(&str) -> Vec<u8>; 3] = [
-            &|pem| format!("\u{feff}{pem}").into(),
+        let utf16 = |text: &str| Vec::from_iter(text.encode_utf16().flat_map(u16::to_le_bytes));
+        let ways: [&dyn Fn(&str) -> _; 3] = [
+            &|pem| format!("\u{feff}{pem}").into_bytes(),
             &|pem| {
                 format!("Bag Attributes\n{pem}\n")
                     .replace('\n', "\r\n")

@@ -102,13 +102,18 @@ impl Session {
         // Envoy answers for a new cluster only once it has that cluster's endpoints, so the two go
         // together.
         let has_clusters = step(&mut self.clusters, &config.clusters, Keep);
-        self.clusters.was_sent(&config.clusters)
+        let has_routes = self.clusters.was_sent(&config.clusters)
             && step(&mut self.endpoints, &config.endpoints, Keep)
             && has_clusters
             && step(&mut self.listeners, &config.listeners, Remove)
             && step(&mut self.secrets, &config.secrets, Keep)
             && step(&mut self.filters, &config.filters, Keep)
-            && step(&mut self.routes, &config.routes, Keep)
-            && step(&mut self.clusters, &config.clusters, Remove)
+            && step(&mut self.routes, &config.routes, Keep);
+        if !has_routes {
+            return false;
+        }
+        // Envoy may never ask for these, so nothing waits for them.
+        step(&mut self.routes, &config.retired_routes, Keep);
+        step(&mut self.clusters, &config.clusters, Remove)
     }
 }

@@ -84,6 +84,54 @@ fn it_reads_yaml_as_people_save_it() {
 }
 
 #[test]
+fn it_takes_what_kubectl_takes() {
+    let with_metadata = |lines: &str| {
+        APP.replace(
+            "  name: app # the same name",
+            &format!("  name: app\n{lines}"),
+        )
+    };
+    let objects = edgepod_lab::cluster::documents(APP);
+    for input in [
+        with_metadata("  labels:\n    tier:\n  annotations:\n    note:"),
+        with_metadata("  labels:\n    tier: a\n    tier: b"),
+        format!("{:#}\n{}", objects[0], objects[1]),
+    ] {
+        assert_eq!(
+            report(&[], input.as_bytes()),
+            report(&[], APP.as_bytes()),
+            "{input}"
+        );
+    }
+}
+
+#[test]
+fn it_says_when_it_has_found_nothing_to_check() {
+    for input in [
+        "",
+        "# Nothing yet.\n---\n",
+        "replicas: 2",
+        "{kind: List, items: []}",
+    ] {
+        assert_contains(&refusal(input), &["nothing to check"]);
+    }
+    let items = edgepod_lab::cluster::documents(APP);
+    let list = json!({"apiVersion": "v1", "kind": "Lsit", "items": items});
+    assert_contains(
+        &refusal(&list.to_string()),
+        &["nothing in its items is checked", "Lsit"],
+    );
+}
+
+#[test]
+fn a_padded_kind_and_an_empty_name_are_refused() {
+    let padded = APP.replace("kind: Ingress", "kind: ' Ingress '");
+    assert_contains(&refusal(&padded), &["write Ingress"]);
+    let nameless = APP.replace("name: app # the same name", "name: ''");
+    assert_contains(&refusal(&nameless), &["metadata.name is missing"]);
+}
+
+#[test]
 fn a_refusal_names_its_file_object_and_cause() {
     let folder = tempfile::tempdir().unwrap();
     std::fs::create_dir(folder.path().join("deep")).unwrap();

@@ -87,7 +87,7 @@ fn a_hostname_with_client_certificates_is_reached_only_with_one() {
     assert_eq!(ask(VAULT, None, "GET /extra").status, 0);
     assert_eq!(ask(VAULT, Some(&strangers), "GET /").status, 0);
     assert_eq!(ask(OPEN, None, "GET /").status, 421);
-    assert_eq!(exchange(&mut earlier, "GET /", VAULT).status, 403);
+    assert_eq!(exchange(&mut earlier, "GET /", VAULT).status, 421);
     assert_eq!(on_lan(&lab, VAULT, &[]).status, 403);
     lab.expect(VAULT, "403");
     lab.expect("vault.example.com/extra", "403");

@@ -2,7 +2,7 @@
 
 use crate::support::*;
 use edgepod_lab::echo::Echo;
-use edgepod_lab::http::{Reply, fetch, full, get};
+use edgepod_lab::http::{Reply, fetch, full, get, pipe};
 use edgepod_lab::sandbox::{cut_power, restore_power};
 use std::collections::BTreeSet;
 use std::io::{BufRead, BufReader, Read, Write};
@@ -107,12 +107,26 @@ fn a_slow_answer_and_a_sole_endpoints_pause_in_reading_are_not_taken_for_death()
 
     let long_poll = get(HOST, &format!("/?delay_ms={}", PAUSE.as_millis()));
     let long_poll = lab.runtime.spawn(fetch(lab.stand_in.visitors, long_poll));
+    let (slow_sender, slow_body) = pipe();
+    let slow_upload = http::Request::post("/")
+        .header("host", HOST)
+        .body(slow_body);
+    let slow_upload = lab
+        .runtime
+        .spawn(fetch(lab.stand_in.visitors, slow_upload.unwrap()));
+    slow_sender.blocking_send("early".into()).unwrap();
     let upload = http::Request::put("/disk")
         .header("host", HOST)
         .body(full(vec![0; UPLOAD]))
         .unwrap();
     assert_eq!(lab.send(upload).status, 201);
     assert_eq!(lab.runtime.block_on(long_poll).unwrap().status, 200);
+    slow_sender.blocking_send("late".into()).unwrap();
+    drop(slow_sender);
+    assert_eq!(
+        lab.runtime.block_on(slow_upload).unwrap().json()["bodyBytes"],
+        9
+    );
     assert!(!lab.process().log().contains("set aside"));
 }
 

@@ -94,6 +94,11 @@ fn a_failure_names_its_hop_and_nothing_of_the_cluster() {
         }
     }
 
+    let policy = "{targetRefs: [{kind: Ingress, name: app}], timeouts: {request: 1s}}";
+    lab.cluster.apply(&object("RoutePolicy", "hurry", policy));
+    let slow = || lab.get_with(HOST, "/ok?delay_ms=1500", JSON).json();
+    settles(|| slow()["error"].clone(), "timed_out");
+
     let own_error = lab.get_with(HOST, "/ok?status=503", JSON);
     assert_eq!(
         (own_error.status, own_error.outcome()),

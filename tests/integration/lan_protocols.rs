@@ -60,6 +60,38 @@ fn ingress_hosts_share_a_connection_unless_one_checks_clients() {
 }
 
 #[test]
+fn an_open_connection_does_not_outlast_the_last_hosts_new_demand_for_a_certificate() {
+    let lab = with_lan();
+    let _app = lab.backend("app");
+    let authority = Authority::new("home");
+    lab.put(
+        authority
+            .issue(&["vault.example.com"])
+            .secret("default/tls"),
+    );
+    lab.put(with_tls("vault", json!({"secretName": "tls"})));
+    lab.put(json!({"kind": "ConfigMap", "metadata": metadata("ca"), "data": {"ca.crt": authority.pem()}}));
+    settles(|| ask(&authority, "vault", "vault"), "app");
+    let mut earlier = authority.connect(node(18443), "vault.example.com");
+    assert_eq!(
+        exchange(&mut earlier, "GET /", "vault.example.com").status,
+        200
+    );
+
+    let policy = "{targetRefs: [{kind: Ingress, name: vault}], clientCertificate: {caRef: {kind: ConfigMap, name: ca}}}";
+    lab.cluster.apply(&object("RoutePolicy", "family", policy));
+    settles(|| ask(&authority, "vault", "vault"), "0");
+    sleep(Duration::from_secs(1));
+    assert_eq!(
+        exchange(&mut earlier, "GET /", "vault.example.com").status,
+        421
+    );
+
+    lab.cluster.delete("RoutePolicy", "family");
+    settles(|| ask(&authority, "vault", "vault"), "app");
+}
+
+#[test]
 fn a_host_with_no_secret_gets_the_default_certificate() {
     let mut lab = with_lan();
     let _app = lab.backend("app");

@@ -287,7 +287,7 @@ impl<'a> Backends<'a> {
     /// Completes a short name of a Service, as the search path of a pod in `namespace` would.
     fn qualify(&self, host: &str, namespace: &str) -> String {
         for candidate in [format!("{host}.{namespace}.svc"), format!("{host}.svc")] {
-            if ClusterName::find(&candidate, self.snapshot).is_some() {
+            if let Some(ClusterName::Service(_)) = ClusterName::find(&candidate, self.snapshot) {
                 return candidate;
             }
         }

@@ -241,12 +241,12 @@ fn held_chains(earlier: &[Chain], present: &[Chain]) -> Vec<Chain> {
             held.push(Chain::closed(chain.server_name.clone()));
         }
     }
-    for chain in present.iter().filter(|chain| chain.is_closed()) {
-        if earlier
-            .iter()
-            .all(|other| other.server_name != chain.server_name)
-        {
-            held.push(chain.clone());
+    // A new server name that is closed, or that checks its clients, must not fall to a wider chain.
+    for chain in present {
+        let mut names = earlier.iter().map(|other| &other.server_name);
+        let is_new = names.all(|name| *name != chain.server_name);
+        if is_new && (chain.is_closed() || chain.client_check().is_some()) {
+            held.push(Chain::closed(chain.server_name.clone()));
         }
     }
     held
@@ -258,9 +258,8 @@ fn allows_as_much(present: &Chain, earlier: &Chain) -> bool {
             .upstreams()
             .any(|granted| granted.vouches_for(upstream))
     };
-    let client_check = |chain: &Chain| chain.tls.as_ref()?.clients.clone();
     let checks_as_much =
-        client_check(present).is_none() || client_check(present) == client_check(earlier);
+        present.client_check().is_none() || present.client_check() == earlier.client_check();
     !present.is_closed() && checks_as_much && earlier.upstreams().all(is_granted)
 }
 
@@ -328,6 +327,7 @@ fn drop_stranded_connectors(model: &mut Model, present: &Model) {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::chain::{ClientCheck, ServerTls};
     use crate::model::hostname::Host;
     use crate::model::path_set::PathSet;
     use crate::model::route::{Action, ClosedPaths, Guard};
@@ -452,6 +452,14 @@ mod tests {
             }))
         };
         let closed = |name| Chain::closed(host(name));
+        let checking_clients = ServerTls {
+            clients: Some(ClientCheck {
+                roots: "family".into(),
+                required: true,
+                max_intermediates: None,
+            }),
+            ..ServerTls::default()
+        };
         let earlier = [
             open("*.com", "x"),
             open("gone.com", "x"),
@@ -463,6 +471,7 @@ mod tests {
             closed("shut.com"),
             open("moved.com", "y"),
             closed("new.com"),
+            Chain::https(host("checked.com"), checking_clients),
         ];
         let held = [
             open("*.com", "x"),
@@ -470,6 +479,7 @@ mod tests {
             closed("shut.com"),
             closed("moved.com"),
             closed("new.com"),
+            closed("checked.com"),
         ];
         assert_eq!(held_chains(&earlier, &present), held);
         assert_eq!(held_chains(&[], &present), []);

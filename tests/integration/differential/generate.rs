@@ -203,12 +203,12 @@ fn of_first_lines(all: &mut Twists, random: &mut Rng) {
     all.add("version", "1.0", |case| case.version = "HTTP/1.0");
     for line in STATUS_LINES {
         all.add("status", line, move |case| {
-            case.status_line = (*line).into()
+            case.status_line = (*line).into();
         });
     }
     for heads in INTERIM {
         all.add("interim", &heads[9..12], move |case| {
-            case.interim = heads.into()
+            case.interim = heads.into();
         });
     }
 }
@@ -216,12 +216,12 @@ fn of_first_lines(all: &mut Twists, random: &mut Rng) {
 fn of_headers(all: &mut Twists, random: &mut Rng) {
     for line in REQUEST_HEADERS {
         all.add("header", line, move |case| {
-            case.request.headers.push((*line).into())
+            case.request.headers.push((*line).into());
         });
     }
     for line in ANSWER_HEADERS {
         all.add("answer header", line, move |case| {
-            case.answer.headers.push((*line).into())
+            case.answer.headers.push((*line).into());
         });
     }
     for (count, length) in [(101, 10), (450, 20), (12, 7000), (1, 60_000), (2, 60_000)] {
@@ -231,14 +231,14 @@ fn of_headers(all: &mut Twists, random: &mut Rng) {
             .collect();
         let same_lines = lines.clone();
         all.add("headers", &name, move |case| {
-            case.request.headers.extend(lines.clone())
+            case.request.headers.extend(lines.clone());
         });
         all.add("answer headers", &name, move |case| {
-            case.answer.headers.extend(same_lines.clone())
+            case.answer.headers.extend(same_lines.clone());
         });
     }
     all.add("answer lines", "that end in LF", |case| {
-        case.answer.has_bare_line_feeds = true
+        case.answer.has_bare_line_feeds = true;
     });
 }
 
@@ -324,6 +324,13 @@ fn of_connections(all: &mut Twists) {
             );
         }
     }
+    all.add(WHOLE, "body with an offer to switch", |case| {
+        case.method = "POST".into();
+        case.request
+            .headers
+            .push("Connection: Upgrade\r\nUpgrade: tcp".into());
+        give_body(&mut case.request, 9, Framing::Length);
+    });
     all.add(WHOLE, "QUERY", |case| {
         case.method = "QUERY".into();
         case.request.headers.push("Content-Type: text/plain".into());

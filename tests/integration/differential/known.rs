@@ -57,6 +57,7 @@ pub const FROM_NGINX: &[Known] = &[
     ("target /a\\b", TARGET, "/a/b"),
     ("target /é", STATUS, ERROR),
     ("answer header X-Control: a\u{1}b", STATUS, ERROR),
+    ("a body with an offer to switch", STATUS, ERROR),
     // No guard would see the requests that follow such a switch.
     (
         "header Upgrade: TLS/1.2 | Connection: Upgrade",

@@ -34,9 +34,10 @@ impl MemoryLimit {
 
     /// In version 2 a cgroup with processes can have no limited child, so the new one goes beside it.
     fn below_own_cgroup() -> anyhow::Result<Self> {
-        let own = fs::read_to_string("/proc/self/cgroup")?;
+        let memberships = fs::read_to_string("/proc/self/cgroup")?;
         let path_after = |marker| {
-            own.lines()
+            memberships
+                .lines()
                 .find_map(|line| Some(line.split_once(marker)?.1))
         };
         let name = format!("edgepod-lab-{}", fastrand::u32(..));

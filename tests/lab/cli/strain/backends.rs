@@ -1,7 +1,7 @@
 //! One of a backend's three endpoints fails, while Kubernetes goes on listing it as ready.
 
 use super::traffic::{Traffic, Visits};
-use super::{Finding, Site};
+use super::{Finding, Node};
 use edgepod_lab::echo::Echo;
 use edgepod_lab::process::output;
 use edgepod_lab::sandbox;
@@ -19,24 +19,24 @@ const ENDPOINT_LAG: Duration = Duration::from_millis(700);
 
 /// Returns the visits from a little before `fault` until its end.
 fn suffer(
-    site: &Site,
+    node: &Node,
     name: &str,
     patience: Duration,
     fault: impl FnOnce(&mut Vec<Echo>),
 ) -> Visits {
-    let (host, mut pods) = site.publish(name, 3);
-    let traffic = Traffic::start(&site.lab, &host, patience);
+    let (host, mut pods) = node.publish(name, 3);
+    let traffic = Traffic::start(&node.lab, &host, patience);
     sleep(WARM_UP);
     assert!(
         pods.iter().all(|pod| pod.requests() > 0),
         "an endpoint gets no requests"
     );
     fault(&mut pods);
-    traffic.finish(&site.lab)
+    traffic.finish(&node.lab)
 }
 
-pub fn one_refuses(site: &Site) -> Finding {
-    let visits = suffer(site, "refuses", PATIENCE, |pods| {
+pub fn one_refuses(node: &Node) -> Finding {
+    let visits = suffer(node, "refuses", PATIENCE, |pods| {
         pods.remove(0);
         sleep(LENGTH);
     });
@@ -44,8 +44,8 @@ pub fn one_refuses(site: &Site) -> Finding {
 }
 
 /// It first loses a third of what is sent to it, and then all.
-pub fn one_drops_packets(site: &Site) -> Finding {
-    let visits = suffer(site, "drops", PATIENCE, |pods| {
+pub fn one_drops_packets(node: &Node) -> Finding {
+    let visits = suffer(node, "drops", PATIENCE, |pods| {
         for share in ["0.33", "1"] {
             let rule = format!(
                 "--append INPUT --destination {} --match statistic --mode random \
@@ -59,8 +59,8 @@ pub fn one_drops_packets(site: &Site) -> Finding {
     few_requests_fail(&visits)
 }
 
-pub fn one_vanishes(site: &Site) -> Finding {
-    let visits = suffer(site, "vanishes", PATIENCE, |pods| {
+pub fn one_vanishes(node: &Node) -> Finding {
+    let visits = suffer(node, "vanishes", PATIENCE, |pods| {
         sandbox::cut_power(pods[0].server.address.ip());
         sleep(LENGTH);
     });
@@ -68,9 +68,9 @@ pub fn one_vanishes(site: &Site) -> Finding {
     few_requests_fail(&visits)
 }
 
-pub fn one_hangs(site: &Site) -> Finding {
+pub fn one_hangs(node: &Node) -> Finding {
     let mut struck = Instant::now();
-    let visits = suffer(site, "hangs", Duration::from_secs(6), |pods| {
+    let visits = suffer(node, "hangs", Duration::from_secs(6), |pods| {
         struck = Instant::now();
         pods[0].hang(true);
         sleep(LONGEST_WAIT + LENGTH / 2);
@@ -83,14 +83,14 @@ pub fn one_hangs(site: &Site) -> Finding {
 }
 
 /// Each pod ends the moment that its successor is ready, and cuts the requests that it has.
-pub fn all_restart(site: &Site) -> Finding {
-    let visits = suffer(site, "rolls", PATIENCE, |pods| {
+pub fn all_restart(node: &Node) -> Finding {
+    let visits = suffer(node, "rolls", PATIENCE, |pods| {
         for _ in 0..12 {
-            pods.push(site.lab.echo("rolls"));
-            site.list("rolls", pods);
+            pods.push(node.lab.echo("rolls"));
+            node.list("rolls", pods);
             pods.remove(0);
             sleep(ENDPOINT_LAG);
-            site.list("rolls", pods);
+            node.list("rolls", pods);
             sleep(ENDPOINT_LAG);
         }
     });

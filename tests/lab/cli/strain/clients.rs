@@ -1,44 +1,48 @@
 //! Clients that open connections and then sit on them.
 
 use super::traffic::Traffic;
-use super::{Finding, LAN, Site};
-use edgepod_lab::http::{dial, exchange};
+use super::{Finding, LAN, Node};
+use edgepod_lab::http::{dial, exchange, full};
 use edgepod_lab::usage::socket_bytes;
-use edgepod_lab::wait_until;
+use futures::future::join_all;
+use http::{Request, Response};
+use hyper::{body::Incoming, client::conn::http2};
+use hyper_util::rt::{TokioExecutor, TokioIo};
 use std::io::{ErrorKind, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::thread::{scope, sleep};
 use std::time::{Duration, Instant};
 
 const STALLED_DOWNLOADS: usize = 2000;
+const STREAMS: usize = 100;
 const LAN_CONNECTIONS: usize = 20_000;
 /// A flood comes in so many bursts, a second apart, so that it meets every limit that moves.
 const BURSTS: usize = 20;
 const PATIENCE: Duration = Duration::from_secs(10);
 
-pub fn all_hoard(site: &Site) -> Finding {
-    let (host, _app) = site.publish("floods", 1);
-    let vitals = watch(site, || {
+pub fn all_hoard(node: &Node) -> Finding {
+    let (host, _app) = node.publish("floods", 1);
+    let vitals = watch(node, || {
         scope(|threads| {
             let on_lan = threads.spawn(|| flood_lan(&host));
-            let edge = site.lab.stand_in.visitors;
+            let edge = node.lab.stand_in.visitors;
             // Half of the downloads come all at once.
             let first = open(edge, STALLED_DOWNLOADS / 2, |_| download(&host));
             let rest = in_bursts(edge, STALLED_DOWNLOADS / 2, |_| download(&host));
             drop((on_lan.join(), first, rest));
         });
     });
-    site.lab.expect(&host, "floods");
+    node.lab.expect(&host, "floods");
     vitals
 }
 
-pub fn lan_is_flooded(site: &Site) -> Finding {
-    beside_tunnel_traffic(site, "lan-flood", |host| drop(flood_lan(host)))
+pub fn lan_is_flooded(node: &Node) -> Finding {
+    beside_tunnel_traffic(node, "lan-flood", |host| drop(flood_lan(host)))
 }
 
 /// Idle connections cost little, so the LAN is let have all that it may. Then each starts a download.
-pub fn lan_turns_to_hoarding(site: &Site) -> Finding {
-    beside_tunnel_traffic(site, "lan-hoards", |host| {
+pub fn lan_turns_to_hoarding(node: &Node) -> Finding {
+    beside_tunnel_traffic(node, "lan-hoards", |host| {
         let mut connections = in_bursts(LAN, LAN_CONNECTIONS / 4, |_| String::new());
         for connection in &mut connections {
             connection.write_all(download(host).as_bytes()).ok();
@@ -47,11 +51,41 @@ pub fn lan_turns_to_hoarding(site: &Site) -> Finding {
     })
 }
 
-fn beside_tunnel_traffic(site: &Site, name: &str, flood: impl FnOnce(&str) + Send) -> Finding {
-    let (host, _app) = site.publish(name, 1);
-    let traffic = Traffic::start(&site.lab, &host, PATIENCE);
-    let vitals = watch(site, || flood(&host));
-    let visits = traffic.finish(&site.lab);
+/// Few connections ask for many downloads each, over HTTP/2.
+pub fn lan_hoards_streams(node: &Node) -> Finding {
+    beside_tunnel_traffic(node, "lan-streams", |host| {
+        let runtime = &node.lab.runtime;
+        let connections = (0..STALLED_DOWNLOADS / STREAMS).map(|_| stall_streams(host));
+        let stalled = runtime.block_on(join_all(connections));
+        let served = stalled
+            .iter()
+            .flatten()
+            .filter(|answer| answer.status() == 200);
+        assert!(served.count() > 0, "no download has begun");
+        sleep(PATIENCE);
+    })
+}
+
+async fn stall_streams(host: &str) -> Vec<Response<Incoming>> {
+    let stream = TokioIo::new(tokio::net::TcpStream::connect(LAN).await.unwrap());
+    let mut client = http2::Builder::new(TokioExecutor::new());
+    client.initial_stream_window_size(16 << 10);
+    let Ok((mut sender, connection)) = client.handshake(stream).await else {
+        return Vec::new();
+    };
+    tokio::spawn(connection);
+    let requests = (0..STREAMS).map(|_| {
+        let request = Request::get(format!("http://{host}/?mebibytes=1024"));
+        sender.send_request(request.body(full("")).unwrap())
+    });
+    join_all(requests).await.into_iter().flatten().collect()
+}
+
+fn beside_tunnel_traffic(node: &Node, name: &str, flood: impl FnOnce(&str) + Send) -> Finding {
+    let (host, _app) = node.publish(name, 1);
+    let traffic = Traffic::start(&node.lab, &host, PATIENCE);
+    let vitals = watch(node, || flood(&host));
+    let visits = traffic.finish(&node.lab);
     Finding {
         seen: format!("{visits}; {}", vitals.seen),
         holds: visits.percent_failed() == 0.0 && vitals.holds,
@@ -111,13 +145,14 @@ fn is_open(connection: &TcpStream) -> bool {
 }
 
 /// Runs `flood`, and meanwhile keeps trying the rescue path and the kubelet's probe.
-fn watch(site: &Site, flood: impl FnOnce() + Send) -> Finding {
-    let lab = &site.lab;
+fn watch(node: &Node, flood: impl FnOnce() + Send) -> Finding {
+    let lab = &node.lab;
     let limit = lab.memory_limit.as_ref().unwrap();
-    // An earlier flood may have left the pod with no room for this one.
-    wait_until("the pod has shrunk", || limit.anonymous() < 110 << 20);
     let pod = lab.pod();
-    let refusals = || lab.metric("edgepod_envoy_refusals_total");
+    let refusals = || {
+        lab.metric("edgepod_envoy_refusals_total")
+            + lab.metric("edgepod_envoy_responses_total{class=\"5xx\"")
+    };
     let refusals_before = refusals();
     let (mut tries, mut failures) = (0, 0);
     let mut slowest = Duration::ZERO;
@@ -126,7 +161,7 @@ fn watch(site: &Site, flood: impl FnOnce() + Send) -> Finding {
         let flood = threads.spawn(flood);
         while !flood.is_finished() {
             let began = Instant::now();
-            let rescued = exchange(&mut dial(site.rescue), "GET /", "node").outcome();
+            let rescued = exchange(&mut dial(node.rescue), "GET /", "node").outcome();
             let probe = lab.command(&["probe", "ready"]).output().unwrap();
             tries += 1;
             failures += usize::from(rescued != "sshd" || !probe.status.success());

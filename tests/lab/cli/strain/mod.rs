@@ -26,10 +26,10 @@ struct Finding {
     holds: bool,
 }
 
-type Trial = fn(&Site) -> Finding;
+type Trial = fn(&Node) -> Finding;
 
 /// The name of each row, what it must show, and its trial.
-const ROWS: [(&str, &str, Trial); 9] = [
+const ROWS: [(&str, &str, Trial); 10] = [
     (
         "refuses",
         "no idempotent request fails, and none takes 30 s",
@@ -71,6 +71,11 @@ const ROWS: [(&str, &str, Trial); 9] = [
         clients::lan_turns_to_hoarding,
     ),
     (
+        "lan_streams",
+        "no tunnel request fails",
+        clients::lan_hoards_streams,
+    ),
+    (
         "transfer",
         "1 GiB arrives whole each way",
         transfer::one_gibibyte,
@@ -78,7 +83,7 @@ const ROWS: [(&str, &str, Trial); 9] = [
 ];
 
 /// A node with the LAN path and the rescue path on.
-struct Site {
+struct Node {
     _rescue_client: Process,
     /// Where `cloudflared access` listens for the rescue path.
     rescue: SocketAddr,
@@ -94,13 +99,13 @@ pub fn run(edgepod: &str, names: &[&str]) -> anyhow::Result<()> {
             "there is no row {name}"
         );
     }
-    let site = Site::start(edgepod)?;
+    let node = Node::start(edgepod)?;
     let mut missed = Vec::new();
     for (name, target, trial) in ROWS {
         if !names.is_empty() && !names.contains(&name) {
             continue;
         }
-        let Finding { seen, holds } = trial(&site);
+        let Finding { seen, holds } = trial(&node);
         let verdict = if holds { "ok" } else { "MISSED" };
         println!("{name:11} {verdict}: {target}\n{:11} {seen}", "");
         if !holds {
@@ -111,7 +116,7 @@ pub fn run(edgepod: &str, names: &[&str]) -> anyhow::Result<()> {
     Ok(())
 }
 
-impl Site {
+impl Node {
     fn start(edgepod: &str) -> anyhow::Result<Self> {
         let mut lab = Lab::new(&std::fs::canonicalize(edgepod)?.to_string_lossy());
         lab.memory_limit = Some(MemoryLimit::new(MEMORY_LIMIT_MIB)?);

@@ -1,6 +1,6 @@
 //! One large download and one large upload, at each entrance.
 
-use super::{Finding, LAN, Site};
+use super::{Finding, LAN, Node};
 use anyhow::ensure;
 use edgepod_lab::http::{fetch, get, mebibytes, send};
 use http::Request;
@@ -12,14 +12,14 @@ const MEBIBYTES: u64 = 1024;
 const ROUNDS: usize = 5;
 
 /// It prints the median times, by which two builds can be compared.
-pub fn one_gibibyte(site: &Site) -> Finding {
-    let (host, _app) = site.publish("transfer", 1);
-    let runtime = &site.lab.runtime;
+pub fn one_gibibyte(node: &Node) -> Finding {
+    let (host, _app) = node.publish("transfer", 1);
+    let runtime = &node.lab.runtime;
     let mut finding = Finding {
         seen: String::new(),
         holds: true,
     };
-    for (name, entrance) in [("tunnel", site.lab.stand_in.visitors), ("LAN", LAN)] {
+    for (name, entrance) in [("tunnel", node.lab.stand_in.visitors), ("LAN", LAN)] {
         let down = median_seconds(|| runtime.block_on(download(entrance, &host)));
         let up = median_seconds(|| runtime.block_on(upload(entrance, &host)));
         for (direction, outcome) in [("down", down), ("up", up)] {
