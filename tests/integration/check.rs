@@ -98,8 +98,8 @@ fn it_takes_what_kubectl_takes() {
         format!("{:#}\n{}", objects[0], objects[1]),
     ] {
         assert_eq!(
-            report(&[], input.as_bytes()),
-            report(&[], APP.as_bytes()),
+            report(&["-f", "-"], input.as_bytes()),
+            report(&["-f", "-"], APP.as_bytes()),
             "{input}"
         );
     }

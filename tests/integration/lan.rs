@@ -336,7 +336,7 @@ fn more_certificates_than_one_connection_can_watch_are_served() {
     for host in &hosts {
         settles(|| ask(host, host), "app");
     }
-    assert_eq!(ask(&hosts[0], &hosts[1]), "421");
+    assert_eq!(ask(&hosts[0], &hosts[1]), "app");
     lab.publish("late", "late.example.com", "app");
 }
 

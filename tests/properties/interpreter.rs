@@ -206,18 +206,19 @@ pub fn send_to_listener(listener: &Listener, request: &Request) -> Outcome {
     if chain.stream.is_some() {
         return Outcome::open(chain.upstreams().next().map_or(Answer::Nothing, backend));
     }
-    // A connection serves only the hosts of its own chain.
+    // A connection serves only the hosts of its own chain, and of those that coalesce with it.
+    let is_served_here = |other: &Chain| {
+        other.server_name == chain.server_name || (other.coalesces() && chain.coalesces())
+    };
     let Some(chain_of_host) = chain_for(listener, &host) else {
         return Outcome::open(Answer::Status(404));
     };
-    if chain_of_host.server_name != chain.server_name {
+    if !is_served_here(chain_of_host) {
         return Outcome::open(Answer::Status(421));
     }
     match virtual_host.and_then(|name| chain_for(listener, name)) {
-        Some(other) if other.server_name == chain.server_name => {
-            route(listener, virtual_host, &host, request)
-        }
-        _ if wider_chain_exists(listener, chain) => Outcome::open(Answer::Status(421)),
+        Some(other) if is_served_here(other) => route(listener, virtual_host, &host, request),
+        _ if wider_chain_exists(listener, chain_of_host) => Outcome::open(Answer::Status(421)),
         _ => Outcome::open(Answer::Status(404)),
     }
 }

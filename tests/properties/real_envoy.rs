@@ -23,7 +23,7 @@ use std::sync::Arc;
 use tokio::runtime::Runtime;
 
 /// Envoy runs for a cluster only if the interpreter expects something there that has not been compared yet.
-const CLUSTERS: usize = 60;
+const CLUSTERS: usize = 200;
 
 #[test]
 fn the_interpreter_agrees_with_envoy() {
