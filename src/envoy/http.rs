@@ -51,7 +51,6 @@ pub fn connection_manager(
         http2_protocol_options: Some(protocol::http2_with_clients()),
         local_reply_config: Some(failure_page::replies(origin)),
         early_header_mutation_extensions: vec![headers::remove_forgeries(origin)],
-        request_headers_timeout: seconds(hoarding::GREETING_SECONDS),
         stream_idle_timeout: NEVER,
         stream_flush_timeout: seconds(hoarding::STALL_SECONDS),
         normalize_path: flag(true),
@@ -66,6 +65,9 @@ pub fn connection_manager(
     if origin.is_fed_by_cloudflared() {
         // One trusted hop keeps the X-Forwarded-Proto that Cloudflare set.
         manager.xff_num_trusted_hops = 1;
+    } else {
+        // cloudflared has a request's headers whole before it sends any, so it needs no such timer.
+        manager.request_headers_timeout = seconds(hoarding::GREETING_SECONDS);
     }
     if logs_requests {
         manager.access_log = vec![request_log::build(origin)];
