@@ -24,8 +24,8 @@ const INTERVAL: Duration = Duration::from_secs(3);
 const PATIENCE: Duration = Duration::from_secs(8);
 const MAX_PROBES_AT_ONCE: usize = 128;
 const ALL_REQUESTS: &str = "http.http.downstream_rq_total";
-/// Only the name of a backend's own cluster has this, and no shared one has a backend with several
-/// endpoints.
+/// A backend with several endpoints always has a cluster of its own, and only the names of such
+/// clusters have a slash.
 const OWN_CLUSTERS: &str = "/";
 
 /// What Envoy has counted at one endpoint.
@@ -61,8 +61,11 @@ pub async fn run(plane: &DataPlane, admin: &Admin, ca_bundle: &Path) {
             Some((address, has_answered)) = probes.next() => lookout.note(address, has_answered),
             _ = ticks.tick() => {
                 let model = plane.accepted.borrow().clone().unwrap_or_default();
-                for (address, upstream) in lookout.look(&model, admin).await {
+                let suspects = lookout.look(&model, admin).await;
+                if !suspects.is_empty() {
                     directory.send_modify(|known| known.certificates.clone_from(&model.certificates));
+                }
+                for (address, upstream) in suspects {
                     probes.push(probe(&client, address, upstream));
                 }
             }
