@@ -170,7 +170,7 @@ fn unpack(mut document: Value, objects: &mut Vec<Value>) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// None of its items would be read.
+/// A list whose kind is misspelt would be skipped as an unknown object, with all of its items.
 fn refuse_misspelt_list(object: &Value) -> anyhow::Result<()> {
     let is_list = object["items"][0]["kind"].is_string() && object["metadata"]["name"].is_null();
     ensure!(

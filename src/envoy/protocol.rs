@@ -31,9 +31,9 @@ use std::time::Duration;
 /// Cloudflare lets 128 KiB of headers through in either direction, and then adds its own.
 pub const MAX_HEADERS_KIB: u32 = 136;
 const MAX_HEADER_COUNT: u32 = 2000;
-/// It is cloudflared's. A backend that is no longer used then costs no connection.
+/// cloudflared has the same. A backend that is no longer used then costs no connection.
 const BACKEND_IDLE_TIMEOUT: Duration = Duration::from_secs(90);
-/// It is nginx's. It also ends a connection on which nothing was ever sent.
+/// nginx has the same. It also ends a connection on which nothing was ever sent.
 const LAN_IDLE_SECONDS: u64 = 75;
 /// It is longer than cloudflared's, so that Envoy never closes a connection that is being reused.
 const TUNNEL_IDLE_SECONDS: u64 = 3600;

@@ -1,8 +1,9 @@
 //! When a request is sent again.
 //!
-//! Every request is, if it failed before its backend could see it. An idempotent one also is if its
-//! connection ends before the answer begins. A route cannot tell methods apart for that, so a filter
-//! tells the router, in a header that no client can send and no backend sees.
+//! Any request is sent again if it failed before its backend could see it. An idempotent request is
+//! also sent again if its connection ends before the answer begins. A route's retry policy cannot
+//! tell methods apart, so a filter marks idempotent requests for the router. The mark is a header
+//! that no client can send and no backend sees.
 
 use super::proto::{duration, number};
 use super::{condition, headers};

@@ -76,7 +76,8 @@ impl Chain {
         }
     }
 
-    /// A client that showed a certificate for one host has not shown it for another.
+    /// Whether its connections may also carry requests for other chains' hosts. A chain that checks
+    /// clients never does, since the check holds for its own host alone.
     pub fn coalesces(&self) -> bool {
         let tls = self.tls.as_ref();
         tls.is_some_and(|tls| tls.coalesces && tls.clients.is_none())
