@@ -31,6 +31,8 @@ struct Share {
     descriptors_for_each: u64,
     /// It may have one connection for so many bytes of the limit, however idle they all are.
     bytes_for_each: u64,
+    /// The same for the machine's memory, where the pod has no limit.
+    machines_bytes_for_each: u64,
     /// It gains no connection once the pod holds this much of its limit.
     memory_percent: u64,
     /// Each of its listeners may have so many, whatever the others have.
@@ -43,6 +45,7 @@ const SHARES: [Share; 2] = [
         most: 32_768,
         descriptors_for_each: 4,
         bytes_for_each: 64 << 10,
+        machines_bytes_for_each: 128 << 10,
         memory_percent: 70,
         fewest: 64,
     },
@@ -50,7 +53,8 @@ const SHARES: [Share; 2] = [
         clients: Clients::Lan,
         most: 4096,
         descriptors_for_each: 8,
-        bytes_for_each: 1 << 20,
+        bytes_for_each: 2 << 20,
+        machines_bytes_for_each: 2 << 20,
         memory_percent: 50,
         fewest: 16,
     },
@@ -69,8 +73,7 @@ impl Share {
     fn room(&self, open: u64, means: Means) -> u64 {
         let most = self.most.min(means.descriptors / self.descriptors_for_each);
         let Some(usage) = means.memory else {
-            // The machine is not the pod's alone.
-            let most = most.min(means.machines_memory / 2 / self.bytes_for_each);
+            let most = most.min(means.machines_memory / self.machines_bytes_for_each);
             return most.saturating_sub(open);
         };
         let most = most.min(usage.limit / self.bytes_for_each);
@@ -236,7 +239,7 @@ mod tests {
             ([4000, 0, 5], unlimited(1 << 20), [4096, 96, 32_768]),
             ([0, 0, 0], unlimited(8000), [1000, 1000, 2000]),
             ([0, 0, 0], holding(50), [150, 150, 230]),
-            ([390, 0, 2000], holding(150), [400, 16, 2130]),
+            ([190, 0, 2000], holding(150), [200, 16, 2130]),
             ([100, 0, 10], holding(250), [100, 16, 64]),
             ([100, 0, 300], holding(390), [100, 16, 300]),
         ];

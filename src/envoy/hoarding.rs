@@ -37,12 +37,12 @@ struct Buffers {
 }
 
 impl Buffers {
-    /// Only the LAN is fast enough to gain from large ones.
-    fn for_clients(clients: Clients, machine: &Machine) -> Self {
+    /// With less on the LAN, each read from a backend would fill the buffer, and stopping and resuming
+    /// would slow a transfer by a quarter. Through a tunnel, cloudflared sets the pace.
+    fn for_clients(clients: Clients) -> Self {
         let (in_envoy, in_kernel) = match clients {
-            Clients::Lan if machine.memory_limit.is_some() => (128 << 10, 128 << 10),
-            Clients::Lan => (1 << 20, 512 << 10),
-            Clients::Tunnel | Clients::Rescue => (64 << 10, 64 << 10),
+            Clients::Lan => (512 << 10, 256 << 10),
+            Clients::Tunnel | Clients::Rescue => (160 << 10, 128 << 10),
         };
         Self {
             in_envoy,
@@ -87,9 +87,9 @@ pub fn limit_requests(table: &mut RouteConfiguration, origin: &model::Origin, ma
     }
 }
 
-pub fn limit_clients(encoded: &mut Listener, listener: &model::Listener, machine: &Machine) {
+pub fn limit_clients(encoded: &mut Listener, listener: &model::Listener) {
     let clients = Clients::of(&encoded.name, listener);
-    let buffers = Buffers::for_clients(clients, machine);
+    let buffers = Buffers::for_clients(clients);
     encoded.stat_prefix = statistics(&encoded.name, clients);
     encoded.per_connection_buffer_limit_bytes = number(buffers.in_envoy);
     encoded.listener_filters_timeout = seconds(GREETING_SECONDS);

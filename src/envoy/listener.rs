@@ -57,7 +57,7 @@ pub fn tcp(
         let inspector = listener_filter("tls_inspector", pack_any(TlsInspector::default()));
         encoded.listener_filters.push(inspector);
     }
-    hoarding::limit_clients(&mut encoded, listener, machine);
+    hoarding::limit_clients(&mut encoded, listener);
     encoded
 }
 
