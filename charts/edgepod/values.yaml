@@ -129,6 +129,7 @@ drainTimeoutSeconds: 30
 envoy:
   workers: 2
   # Where a backend has several endpoints, a connection on which one takes no data for this long is closed.
+  # Uploads have no such limit.
   backendSilenceSeconds: 7
 
 log:

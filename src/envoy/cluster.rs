@@ -21,7 +21,12 @@ use std::time::Duration;
 /// with the route's status for a cluster that is not found.
 pub const INVALID_BACKEND: &str = "invalid";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
-const KEEPALIVE: Duration = Duration::from_secs(10);
+/// A quiet connection is given up after 25 s with no sign of life.
+const KEEPALIVE: Keepalive = Keepalive {
+    idle: Duration::from_secs(10),
+    seconds_between_probes: 3,
+    probes: 5,
+};
 /// What the weights of a cluster's endpoints add up to, give or take rounding.
 const TOTAL_WEIGHT: u64 = 1_000_000;
 
@@ -44,7 +49,7 @@ pub fn build(name: &str, transport: &Transport, store: &Store) -> Cluster {
         connect_timeout: duration(transport.connect_timeout.unwrap_or(CONNECT_TIMEOUT)),
         circuit_breakers: Some(no_limits()),
         transport_socket: store.client(transport),
-        upstream_connection_options: Some(notice_vanished_peer(transport)),
+        upstream_connection_options: Some(KEEPALIVE.options(transport)),
         ..Default::default()
     };
     if !transport.raw {
@@ -53,16 +58,25 @@ pub fn build(name: &str, transport: &Transport, store: &Store) -> Cluster {
     cluster
 }
 
-/// The kernel probes a connection that is quiet, and gives it up after 25 s with no sign of life.
-fn notice_vanished_peer(transport: &Transport) -> UpstreamConnectionOptions {
-    let idle = transport.tcp_keepalive.unwrap_or(KEEPALIVE);
-    UpstreamConnectionOptions {
-        tcp_keepalive: Some(core::TcpKeepalive {
-            keepalive_time: number(idle.as_secs() as u32),
-            keepalive_interval: number(3),
-            keepalive_probes: number(5),
-        }),
-        ..Default::default()
+/// How the kernel probes a connection that is quiet.
+pub struct Keepalive {
+    /// A backend's own setting replaces this.
+    pub idle: Duration,
+    pub seconds_between_probes: u32,
+    pub probes: u32,
+}
+
+impl Keepalive {
+    pub fn options(&self, transport: &Transport) -> UpstreamConnectionOptions {
+        let idle = transport.tcp_keepalive.unwrap_or(self.idle);
+        UpstreamConnectionOptions {
+            tcp_keepalive: Some(core::TcpKeepalive {
+                keepalive_time: number(idle.as_secs() as u32),
+                keepalive_interval: number(self.seconds_between_probes),
+                keepalive_probes: number(self.probes),
+            }),
+            ..Default::default()
+        }
     }
 }
 

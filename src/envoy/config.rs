@@ -10,8 +10,9 @@ use super::policy::rate_limit;
 use super::policy::script::{self, Script};
 use super::shared::{self, Sharing};
 use super::table::Table;
-use super::{Machine, access, failover, gate, hoarding, listener, route, table, tls};
+use super::{Machine, access, failover, gate, hoarding, listener, route, table, tls, uploads};
 use crate::model::chain::Chain;
+use crate::model::route::Route;
 use crate::model::upstream::{Transport, Upstream};
 use crate::model::{Listener, Model, Origin, fingerprint};
 use envoy_types::pb::envoy::config::cluster::v3::cluster::LbPolicy;
@@ -21,7 +22,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::hash::Hash;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 /// Where an invalid backend's share of datagrams goes: a port of the proxy pod's own on which
 /// nothing listens.
@@ -55,7 +56,9 @@ impl Config {
     /// Encodes only what differs from `previous`.
     pub fn build(model: &Model, previous: &Self, machine: &Machine) -> Self {
         let mut builder = Builder::new(model, previous, machine);
-        let mut upstreams = HashSet::new();
+        for (upstream, balancing) in builder.unshared_upstreams() {
+            builder.add_backend(upstream, balancing);
+        }
         for (name, listener) in &model.listeners {
             if let Origin::PodUdp(_) = listener.origin {
                 builder.add_udp_listener(name, listener);
@@ -63,14 +66,10 @@ impl Config {
                 builder.add_tcp_listener(name, listener);
                 builder.add_route_tables(name, listener);
                 builder.add_secrets(listener);
-                builder.collect_unshared_upstreams(listener, &mut upstreams);
             }
         }
         builder.add_access_filter();
         builder.add_gate_cluster();
-        for (upstream, balancing) in upstreams {
-            builder.add_cluster(upstream, balancing);
-        }
         builder.add_shared_clusters();
         builder.finish()
     }
@@ -119,6 +118,8 @@ struct Builder<'a> {
     machine: &'a Machine,
     store: tls::Store<'a>,
     sharing: Sharing,
+    /// The clusters that have a twin for uploads.
+    twinned: HashSet<String>,
     clusters: Draft<'a>,
     endpoints: Draft<'a>,
     listeners: Draft<'a>,
@@ -138,6 +139,7 @@ impl<'a> Builder<'a> {
                 ca_bundle: &machine.ca_bundle,
             },
             sharing: Sharing::new(model, &previous.sharing, Instant::now()),
+            twinned: HashSet::new(),
             clusters: Draft::after(&previous.clusters),
             endpoints: Draft::after(&previous.endpoints),
             listeners: Draft::after(&previous.listeners),
@@ -199,9 +201,14 @@ impl<'a> Builder<'a> {
                 .routes()
                 .map(|route| self.sharing.shared_backend(&route.rule).is_some())
                 .collect();
-            let inputs = (&table, is_shared);
+            let upstreams = table.routes().flat_map(Route::upstreams);
+            let is_twinned: Vec<bool> = upstreams
+                .map(|upstream| self.needs_twin_for_uploads(upstream))
+                .collect();
+            let inputs = (&table, is_shared, is_twinned);
             self.routes.add(&table.name, &inputs, || {
                 let mut encoded = route::configuration(&table, &self.sharing);
+                uploads::add_routes(&mut encoded, &self.twinned);
                 hoarding::limit_requests(&mut encoded, table.origin, self.machine);
                 encoded
             });
@@ -259,42 +266,67 @@ impl<'a> Builder<'a> {
         }
     }
 
-    /// Finds the listener's backends that need a cluster of their own.
-    fn collect_unshared_upstreams(
-        &self,
-        listener: &'a Listener,
-        upstreams: &mut HashSet<(&'a Upstream, Balancing)>,
-    ) {
+    /// The backends that need a cluster of their own. A UDP listener has one for all of its backends.
+    fn unshared_upstreams(&self) -> HashSet<(&'a Upstream, Balancing)> {
         let in_turn = |upstream| (upstream, Balancing::InTurn);
         let by_hash = |upstream| (upstream, Balancing::ByHash);
-        for route in &listener.routes {
-            if self.sharing.shared_backend(&route.rule).is_none() {
-                upstreams.extend(route.upstreams().map(in_turn));
-                upstreams.extend(affinity::hashed_upstreams(&route.rule).map(by_hash));
+        let mut upstreams = HashSet::new();
+        for listener in self.model.listeners.values() {
+            if let Origin::PodUdp(_) = listener.origin {
+                continue;
             }
+            for route in &listener.routes {
+                if self.sharing.shared_backend(&route.rule).is_none() {
+                    upstreams.extend(route.upstreams().map(in_turn));
+                    upstreams.extend(affinity::hashed_upstreams(&route.rule).map(by_hash));
+                }
+            }
+            let of_chains = listener.chains.iter().flat_map(Chain::upstreams);
+            upstreams.extend(of_chains.map(in_turn));
         }
-        let of_chains = listener.chains.iter().flat_map(Chain::upstreams);
-        upstreams.extend(of_chains.map(in_turn));
+        upstreams
     }
 
-    fn add_cluster(&mut self, upstream: &Upstream, balancing: Balancing) {
+    fn add_backend(&mut self, upstream: &Upstream, balancing: Balancing) {
         let name = balancing.cluster_name(upstream);
+        let silence = Some(self.machine.backend_silence);
+        self.add_cluster(&name, upstream, balancing, silence);
+        if self.needs_twin_for_uploads(upstream) {
+            self.add_cluster(&uploads::cluster_name(&name), upstream, balancing, None);
+            self.twinned.insert(name);
+        }
+    }
+
+    fn needs_twin_for_uploads(&self, upstream: &Upstream) -> bool {
+        uploads::can_stall_connection(&upstream.transport) && self.can_fail_over(upstream)
+    }
+
+    fn can_fail_over(&self, upstream: &Upstream) -> bool {
+        self.addresses(upstream).len() > 1
+    }
+
+    fn add_cluster(
+        &mut self,
+        name: &str,
+        upstream: &Upstream,
+        balancing: Balancing,
+        silence: Option<Duration>,
+    ) {
         let transport = &upstream.transport;
         let addresses = self.addresses(upstream);
-        let can_fail_over = addresses.len() > 1;
+        let can_fail_over = self.can_fail_over(upstream);
         let certificates: Vec<_> = upstream
             .certificates()
             .map(|name| self.store.get(name))
             .collect();
 
         let inputs = (upstream, &certificates, can_fail_over);
-        self.clusters.add(&name, &inputs, || {
-            let mut cluster = cluster::build(&name, transport, &self.store);
+        self.clusters.add(name, &inputs, || {
+            let mut cluster = cluster::build(name, transport, &self.store);
             if balancing == Balancing::ByHash {
                 cluster.set_lb_policy(LbPolicy::RingHash);
             }
             if can_fail_over {
-                let silence = self.machine.backend_silence;
                 failover::set_dead_endpoints_aside(&mut cluster, transport, silence);
             }
             hoarding::limit_backend(&mut cluster, self.machine);
@@ -305,9 +337,8 @@ impl<'a> Builder<'a> {
         hung.retain(|address| self.machine.hung_endpoints.contains(address));
         // A cluster that has changed is not used until it is sent its endpoints again.
         let inputs = (addresses, &hung, &certificates);
-        self.endpoints.add(&name, &inputs, || {
-            cluster::endpoints(&name, addresses, &hung)
-        });
+        self.endpoints
+            .add(name, &inputs, || cluster::endpoints(name, addresses, &hung));
     }
 
     fn add_shared_clusters(&mut self) {

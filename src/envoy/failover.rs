@@ -3,10 +3,11 @@
 //! Kubernetes goes on listing that endpoint for a minute, or for good if the node held the API
 //! server. So Envoy must find out for itself.
 
+use super::cluster::Keepalive;
 use super::proto::{duration, number, seconds, socket_option};
 use crate::model::upstream::Transport;
 use envoy_types::pb::envoy::config::cluster::v3::{
-    Cluster, OutlierDetection, UpstreamConnectionOptions, cluster::CommonLbConfig,
+    Cluster, OutlierDetection, cluster::CommonLbConfig,
 };
 use envoy_types::pb::envoy::config::core::v3 as core;
 use envoy_types::pb::envoy::r#type::v3::Percent;
@@ -20,16 +21,24 @@ const CONNECT_TIMEOUT: Duration = Duration::from_millis(1500);
 /// connection just before that is given up, so the last one fails twice this long after the machine
 /// died.
 pub const DEFAULT_SILENCE: Duration = Duration::from_secs(7);
-/// An idle connection is probed after this long, and then every second.
-const KEEPALIVE: Duration = Duration::from_secs(4);
+/// A quiet connection is given up after 7 s with no sign of life, unless a limit on silence decides.
+const KEEPALIVE: Keepalive = Keepalive {
+    idle: Duration::from_secs(4),
+    seconds_between_probes: 1,
+    probes: 3,
+};
 /// One failure can be a connection that the endpoint closed just as it was used.
 const FAILURES_IN_A_ROW: u32 = 2;
 
 /// Has the cluster notice dead endpoints, and set them aside for a while.
 ///
 /// This is only for a backend with several endpoints. With one there is nowhere else to go, and
-/// giving up early could only do harm.
-pub fn set_dead_endpoints_aside(cluster: &mut Cluster, transport: &Transport, silence: Duration) {
+/// giving up early could only do harm. With no `silence`, only a quiet connection is given up.
+pub fn set_dead_endpoints_aside(
+    cluster: &mut Cluster,
+    transport: &Transport,
+    silence: Option<Duration>,
+) {
     if transport.connect_timeout.is_none() && transport.tls.is_none() {
         cluster.connect_timeout = duration(CONNECT_TIMEOUT);
     }
@@ -52,22 +61,16 @@ pub fn set_dead_endpoints_aside(cluster: &mut Cluster, transport: &Transport, si
     });
     // The kernel also counts a peer that stops reading as silent, and one of SSH or plain TCP often
     // does.
-    if !transport.raw {
+    if transport.raw {
+        return;
+    }
+    cluster.upstream_connection_options = Some(KEEPALIVE.options(transport));
+    if let Some(silence) = silence {
         close_silent_connections(cluster, transport, silence);
     }
 }
 
 fn close_silent_connections(cluster: &mut Cluster, transport: &Transport, silence: Duration) {
-    let idle = transport.tcp_keepalive.unwrap_or(KEEPALIVE);
-    cluster.upstream_connection_options = Some(UpstreamConnectionOptions {
-        tcp_keepalive: Some(core::TcpKeepalive {
-            keepalive_time: number(idle.as_secs() as u32),
-            keepalive_interval: number(1),
-            ..Default::default()
-        }),
-        ..Default::default()
-    });
-
     // The kernel applies the same limit to connecting, for which the user may have allowed longer.
     let limit = silence.max(transport.connect_timeout.unwrap_or_default());
     let user_timeout = socket_option(IPPROTO_TCP, TCP_USER_TIMEOUT, limit.as_millis() as i64);

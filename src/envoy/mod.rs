@@ -41,6 +41,7 @@ mod shared;
 mod table;
 mod tls;
 mod upgrades;
+mod uploads;
 
 pub use config::{Config, Resource, Resources};
 

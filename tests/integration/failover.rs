@@ -10,6 +10,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 const HOST: &str = "app.example.com";
+/// This is longer than an endpoint may be silent.
+const PAUSE: Duration = Duration::from_secs(10);
+const UPLOAD: usize = 40 << 20;
 
 fn three_endpoints(lab: &Lab) -> [Echo; 3] {
     let endpoints = ["a", "b", "c"].map(|name| lab.echo(name));
@@ -79,32 +82,9 @@ fn an_endpoint_whose_machine_vanishes_is_set_aside_and_later_let_back() {
 }
 
 #[test]
-fn a_slow_answer_and_a_sole_endpoints_pause_in_reading_are_not_taken_for_death() {
-    const UPLOAD: usize = 40 << 20;
-    const PAUSE: Duration = Duration::from_secs(10);
+fn a_slow_answer_and_a_slow_upload_are_not_taken_for_death() {
     let lab = running();
     let _endpoints = three_endpoints(&lab);
-    let listener = std::net::TcpListener::bind("192.0.2.50:8080").unwrap();
-    lab.service("disk", listener.local_addr().unwrap());
-    lab.put(ingress_with(
-        "disk",
-        HOST,
-        &[
-            path("Exact", "/disk", "disk"),
-            path("Exact", "/marker", "missing"),
-        ],
-    ));
-    lab.expect("app.example.com/marker", "503");
-    std::thread::spawn(move || {
-        let (mut stream, _) = listener.accept().unwrap();
-        sleep(PAUSE);
-        stream.read_exact(&mut vec![0; UPLOAD]).unwrap();
-        stream
-            .write_all(b"HTTP/1.1 201 Created\r\ncontent-length: 0\r\n\r\n")
-            .unwrap();
-        std::io::copy(&mut stream, &mut std::io::sink()).ok();
-    });
-
     let long_poll = get(HOST, &format!("/?delay_ms={}", PAUSE.as_millis()));
     let long_poll = lab.runtime.spawn(fetch(lab.stand_in.visitors, long_poll));
     let (slow_sender, slow_body) = pipe();
@@ -115,11 +95,6 @@ fn a_slow_answer_and_a_sole_endpoints_pause_in_reading_are_not_taken_for_death()
         .runtime
         .spawn(fetch(lab.stand_in.visitors, slow_upload.unwrap()));
     slow_sender.blocking_send("early".into()).unwrap();
-    let upload = http::Request::put("/disk")
-        .header("host", HOST)
-        .body(full(vec![0; UPLOAD]))
-        .unwrap();
-    assert_eq!(lab.send(upload).status, 201);
     assert_eq!(lab.runtime.block_on(long_poll).unwrap().status, 200);
     slow_sender.blocking_send("late".into()).unwrap();
     drop(slow_sender);
@@ -128,6 +103,55 @@ fn a_slow_answer_and_a_sole_endpoints_pause_in_reading_are_not_taken_for_death()
         9
     );
     assert!(!lab.process().log().contains("set aside"));
+}
+
+/// An app that leaves each upload unread for a while. It answers any other request at once.
+fn slow_disk(address: &str) -> std::net::SocketAddr {
+    let listener = std::net::TcpListener::bind(address).unwrap();
+    let address = listener.local_addr().unwrap();
+    std::thread::spawn(move || {
+        for mut stream in listener.incoming().flatten() {
+            std::thread::spawn(move || {
+                let mut method = [0; 3];
+                stream.read_exact(&mut method).unwrap();
+                if &method == b"PUT" {
+                    sleep(PAUSE);
+                    stream.read_exact(&mut vec![0; UPLOAD]).unwrap();
+                }
+                let answer =
+                    "HTTP/1.1 201 Created\r\nconnection: close\r\ncontent-length: 0\r\n\r\n";
+                stream.write_all(answer.as_bytes()).unwrap();
+                std::io::copy(&mut stream, &mut std::io::sink()).ok();
+            });
+        }
+    });
+    address
+}
+
+#[test]
+fn an_app_may_pause_in_reading_an_upload_however_many_endpoints_it_has() {
+    let lab = running();
+    let disks = ["192.0.2.50:8080", "192.0.2.51:8080"].map(slow_disk);
+    let mut uploads = Vec::new();
+    for (name, endpoints) in [("one", &disks[..1]), ("two", &disks[..])] {
+        let host = format!("{name}.example.com");
+        lab.service(name, disks[0]);
+        let ready: Vec<_> = endpoints.iter().map(|disk| (*disk, "ready")).collect();
+        lab.endpoints(name, &ready);
+        lab.put(ingress(name, &host, name));
+        lab.expect(&host, "201");
+
+        let (sender, in_chunks) = pipe();
+        for body in [full(vec![0; UPLOAD]), in_chunks] {
+            let upload = http::Request::put("/").header("host", &host).body(body);
+            let reply = fetch(lab.stand_in.visitors, upload.unwrap());
+            uploads.push(lab.runtime.spawn(reply));
+        }
+        sender.blocking_send(vec![0; UPLOAD].into()).unwrap();
+    }
+    for upload in uploads {
+        assert_eq!(lab.runtime.block_on(upload).unwrap().status, 201);
+    }
 }
 
 #[test]
