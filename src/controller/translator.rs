@@ -155,13 +155,17 @@ impl Translator<'_> {
         last.or_else(|| self.plane.saved.borrow().clone())
     }
 
-    /// This pod's connector is believed over the proxies', once it knows its rules.
+    /// This pod's connector is believed over the proxies', once it knows its rules. UDP is off if it
+    /// is off for any of them.
     fn edge_news(&self) -> BTreeMap<String, EdgeNews> {
         let mut news = self.hub.edge_news.borrow().clone();
         for (tunnel, local) in &*self.plane.edge_news.borrow() {
-            if local.rules.is_some() || !news.contains_key(tunnel) {
-                news.insert(tunnel.clone(), local.clone());
+            let believed = news.entry(tunnel.clone()).or_insert_with(|| local.clone());
+            let no_udp = local.no_udp.or(believed.no_udp);
+            if local.rules.is_some() {
+                believed.clone_from(local);
             }
+            believed.no_udp = no_udp;
         }
         news
     }

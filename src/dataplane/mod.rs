@@ -56,7 +56,7 @@ pub struct DataPlane {
     pub connectors: watch::Sender<States>,
     /// Out: the id of the connector that was last seen connected.
     pub connector_id: watch::Sender<Option<String>>,
-    /// Out: what the edge has told the connectors of each tunnel that came by its token.
+    /// Out: what the connectors have learnt of the edge.
     pub edge_news: watch::Sender<BTreeMap<String, EdgeNews>>,
     needs_envoy: watch::Sender<bool>,
     /// What Envoy serves: the desired model, with last good versions for what it refused.

@@ -7,15 +7,12 @@ use crate::controller::View;
 use crate::handoff::proxy_name;
 use crate::model::fault::{DiagnosisFault, WayOut};
 use crate::model::{Fault, Key, Kind};
+use crate::supervisor::uplink;
 use crate::translate::plan::tunnel::TunnelPlan;
 use crate::translate::{Snapshot, unready};
 use k8s_openapi::api::apps::v1::Deployment;
 use std::time::Duration;
-use tokio::net::{TcpStream, lookup_host};
-use tokio::time::timeout;
 
-/// The address that cloudflared dials, unless `TUNNEL_EDGE` gives another.
-const DEFAULT_EDGE: &str = "region1.v2.argotunnel.com:7844";
 const DIAL_TIMEOUT: Duration = Duration::from_secs(4);
 
 /// Where `doctor` runs. Only on the node can it try cloudflared's way out.
@@ -110,21 +107,9 @@ async fn why_unconnected(view: &View, tunnel: &Key, plan: &TunnelPlan, vantage: 
         return DiagnosisFault::on_object(&tunnel.of(Kind::CloudflareTunnel), fault);
     }
     let way_out = match vantage {
-        Vantage::OnNode => dial_edge().await,
+        Vantage::OnNode => uplink::dial(DIAL_TIMEOUT).await,
         Vantage::Elsewhere => WayOut::Untried,
     };
     let tunnel = tunnel.clone();
     DiagnosisFault::EdgeUnreachable { tunnel, way_out }.into()
-}
-
-async fn dial_edge() -> WayOut {
-    let edge = std::env::var("TUNNEL_EDGE").unwrap_or_else(|_| DEFAULT_EDGE.into());
-    let Ok(Ok(addresses)) = timeout(DIAL_TIMEOUT, lookup_host(edge.clone())).await else {
-        return WayOut::Unresolved { edge };
-    };
-    let addresses: Vec<_> = addresses.collect();
-    match timeout(DIAL_TIMEOUT, TcpStream::connect(addresses.as_slice())).await {
-        Ok(Ok(_)) => WayOut::Open { edge },
-        _ => WayOut::Silent { edge },
-    }
 }

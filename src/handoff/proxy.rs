@@ -6,7 +6,7 @@
 
 use super::client::Control;
 use super::reach::{self, Reach};
-use super::wire::{MAX_UNREACHABLE, Report};
+use super::wire::{MAX_UNREACHABLE, Report, ReportReply};
 use crate::dataplane::DataPlane;
 use crate::model::{Model, upstream::ServicePort};
 use std::net::SocketAddr;
@@ -37,6 +37,7 @@ struct Proxy<'a> {
 #[derive(Default)]
 struct Findings {
     reaches_controller: bool,
+    uplink_is_down: bool,
     /// A backend that a peer reaches and this proxy does not.
     blocked: Option<ServicePort>,
     /// For how many rounds in a row this proxy has reached nothing, while a peer reached something.
@@ -131,22 +132,14 @@ impl Proxy<'_> {
             let report = Report {
                 connected,
                 reaches_controller: findings.reaches_controller,
+                uplink_is_down: findings.uplink_is_down,
                 ..self.report_on(reach.unreachable)
             };
             // The first report goes to one peer through the Service, and admission needs them all.
             let asked_all_peers = self.control.knows_peers();
             let replies = self.control.report(&report).await;
 
-            findings.reaches_controller = replies.iter().any(|reply| reply.from_controller);
-            findings.blocked = replies
-                .iter()
-                .find_map(|reply| reply.blocked.first())
-                .cloned();
-            if findings.blocked.is_some() && reach.reached.is_empty() {
-                findings.cut_off_rounds += 1;
-            } else {
-                findings.cut_off_rounds = 0;
-            }
+            findings.learn(&replies, &reach.reached);
 
             let is_proven = model.is_some()
                 && asked_all_peers
@@ -183,6 +176,20 @@ impl Proxy<'_> {
 }
 
 impl Findings {
+    fn learn(&mut self, replies: &[ReportReply], reached: &[ServicePort]) {
+        self.reaches_controller = replies.iter().any(|reply| reply.from_controller);
+        self.uplink_is_down = replies.iter().any(|reply| reply.uplink_is_down);
+        self.blocked = replies
+            .iter()
+            .find_map(|reply| reply.blocked.first())
+            .cloned();
+        if self.blocked.is_some() && reached.is_empty() {
+            self.cut_off_rounds += 1;
+        } else {
+            self.cut_off_rounds = 0;
+        }
+    }
+
     /// What `/readyz` says while this proxy is kept off the tunnel.
     fn hindrance(&self) -> Option<String> {
         let backend = String::from(self.blocked.clone()?);

@@ -141,8 +141,10 @@ pub struct Report {
     pub rejected: Vec<(Source, String)>,
     /// The backends of those objects' last good versions.
     pub held: Vec<ServicePort>,
-    /// What the edge has told the connector, if its tunnel came by its token.
+    /// What the connector has learnt of the edge.
     pub edge_news: Option<EdgeNews>,
+    /// An edge pod has answered the proxy's last report so. This passes it on to the leader.
+    pub uplink_is_down: bool,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -157,6 +159,8 @@ pub struct ReportReply {
     /// This reply alone admits no proxy. Until a tunnel is handed off, its proxies must reach what
     /// the edge pod reaches, so a controller's word is not enough.
     pub advisory: bool,
+    /// The proxy is not connected, and the answering edge pod cannot reach Cloudflare either.
+    pub uplink_is_down: bool,
 }
 
 #[cfg(test)]

@@ -1,8 +1,8 @@
-//! What Cloudflare's edge has told a connector. With only a tunnel token, nothing else says whether
+//! What a connector has learnt of Cloudflare's edge. With only a tunnel token, nothing else says whether
 //! the token is good, or whose rules are in force.
 
 use super::Fault;
-use super::fault::TokenFault;
+use super::fault::{ConnectorFault, TokenFault};
 use super::rule_list::RuleList;
 use serde::{Deserialize, Serialize};
 
@@ -13,6 +13,23 @@ pub struct EdgeNews {
     pub refusal: Option<Refusal>,
     /// `None` until a connector knows.
     pub rules: Option<RulesInForce>,
+    pub no_udp: Option<NoUdp>,
+}
+
+/// Why a connector is on HTTP/2, which carries no UDP.
+#[derive(Clone, Copy, Debug, PartialEq, Hash, Serialize, Deserialize)]
+pub enum NoUdp {
+    Blocked,
+    Chosen,
+}
+
+impl NoUdp {
+    pub fn fault(self) -> Fault {
+        match self {
+            Self::Blocked => ConnectorFault::QuicBlocked.into(),
+            Self::Chosen => ConnectorFault::Http2Chosen.into(),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Hash, Serialize, Deserialize)]

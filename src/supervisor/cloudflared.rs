@@ -1,4 +1,4 @@
-//! One cloudflared process, from its start to the end of its drain.
+//! One cloudflared process, from its start until it is told to leave.
 
 use super::liveness::{HUNG, HUNG_AFTER, HUNG_AFTER_WHILE_STARTING, PROBE_TIMEOUT, Silence};
 use super::process::{Child, clean_command};
@@ -10,7 +10,6 @@ use crate::model::rule_list::RuleList;
 use crate::telemetry::{children, probe};
 use bytes::Bytes;
 use http::Response;
-use nix::sys::signal::Signal;
 use serde::Deserialize;
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
@@ -18,12 +17,8 @@ use std::process::Command;
 use std::time::Duration;
 use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpStream, unix::pipe};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::Instant;
 
-/// A drain ends after this long with no request. That is long enough for a request that the edge
-/// sent before it heard of the goodbye.
-const QUIET: Duration = Duration::from_millis(500);
-const DRAIN_POLL_INTERVAL: Duration = Duration::from_millis(100);
 /// These variables would override the tunnel or the rules that edgepod gives cloudflared. The
 /// user's other `TUNNEL_*` variables pass through.
 const OURS_TO_SET: [&str; 7] = [
@@ -78,11 +73,6 @@ impl Unassigned {
         // If the write fails, the process has ended, which a probe will find.
         tokio::spawn(async move { input.write_all(configuration.as_bytes()).await });
 
-        let give_up_at = if protocol::is_chosen_by_user() {
-            None
-        } else {
-            Some(Instant::now() + self.protocol.patience())
-        };
         Cloudflared {
             child: self.child,
             connected: false,
@@ -93,7 +83,9 @@ impl Unassigned {
             metrics: self.metrics,
             has_answered: false,
             silence: Silence::new(),
-            give_up_at,
+            protocol: self.protocol,
+            has_connected: false,
+            unconnected_since: Instant::now(),
         }
     }
 }
@@ -107,8 +99,8 @@ fn command(settings: &Settings, metrics: SocketAddr, protocol: Protocol) -> Comm
         .env("TUNNEL_METRICS", metrics.to_string())
         .env("TUNNEL_LOG_OUTPUT", "json")
         .env("TUNNEL_GRACE_PERIOD", grace_period);
-    if protocol.is_http2() {
-        command.env(protocol::VARIABLE, "http2");
+    if Protocol::chosen_by_user().is_none() {
+        command.env(protocol::VARIABLE, protocol.value());
     }
     command
 }
@@ -132,12 +124,15 @@ pub struct Cloudflared {
     pub metrics: SocketAddr,
     /// Whose rules it follows. This is asked only for a tunnel that came by its token.
     pub rules: Option<RulesInForce>,
+    pub protocol: Protocol,
+    /// Whether it has ever been connected.
+    pub has_connected: bool,
+    /// Whether it has ever answered a probe.
+    pub has_answered: bool,
     label: Label,
     spec: Connector,
-    has_answered: bool,
     silence: Silence,
-    /// When to try the other protocol. There is no such time if the user has chosen one.
-    give_up_at: Option<Instant>,
+    unconnected_since: Instant,
 }
 
 /// The answer to `/config`.
@@ -148,24 +143,17 @@ struct Applied {
     config: RuleList,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-struct RequestCounts {
-    in_flight: u64,
-    so_far: u64,
-}
-
 impl Cloudflared {
     /// Whether the process can serve `spec` without being replaced.
     pub fn fits(&self, spec: &Connector) -> bool {
         self.spec.token == spec.token && (spec.remote || self.spec.rules == spec.rules)
     }
 
-    /// A process that the edge has refused has reached it.
-    pub fn should_try_other_protocol(&self) -> bool {
-        let is_late = self
-            .give_up_at
-            .is_some_and(|deadline| deadline < Instant::now());
-        is_late && self.refusal().is_none()
+    /// For how long it has failed to reach the edge. A process that the edge has refused has reached
+    /// it.
+    pub fn unheard_for(&self) -> Option<Duration> {
+        let is_unheard = !self.connected && self.refusal().is_none();
+        is_unheard.then(|| self.unconnected_since.elapsed())
     }
 
     /// Why the edge has turned the process away, since it was last connected.
@@ -206,9 +194,8 @@ impl Cloudflared {
         }
         if self.connected {
             self.label.refusal.send_replace(None);
-            if let Some(deadline) = &mut self.give_up_at {
-                *deadline = Instant::now() + protocol::LONGEST_TRY;
-            }
+            self.has_connected = true;
+            self.unconnected_since = Instant::now();
         }
 
         let silence = self.silence.after_probe(reply.is_some());
@@ -225,45 +212,7 @@ impl Cloudflared {
         }
     }
 
-    /// Leaves the edge, lets requests finish, and then kills the process. Left alone, cloudflared
-    /// would sit out its whole grace period.
-    pub async fn drain(self, limit: Duration) {
-        self.child.signal(Signal::SIGTERM);
-        // At the limit cloudflared closes its streams itself, which takes a moment.
-        timeout(limit + QUIET * 2, self.until_idle()).await.ok();
-        self.child.kill().await;
-    }
-
-    async fn until_idle(&self) {
-        let mut last_counts = None;
-        let mut quiet_since = Instant::now();
-        while self.child.ending().is_none() {
-            let counts = self.request_counts().await;
-            if counts.is_none() && !self.has_answered {
-                // A process that never got as far as listening has no requests.
-                return;
-            }
-            let is_idle = counts.is_some_and(|counts| counts.in_flight == 0);
-            if !is_idle || counts != last_counts {
-                last_counts = counts;
-                quiet_since = Instant::now();
-            } else if quiet_since.elapsed() >= QUIET {
-                return;
-            }
-            sleep(DRAIN_POLL_INTERVAL).await;
-        }
-    }
-
-    async fn request_counts(&self) -> Option<RequestCounts> {
-        let reply = self.get("/metrics").await?;
-        let text = std::str::from_utf8(reply.body()).ok()?;
-        Some(RequestCounts {
-            in_flight: children::figure(text, "cloudflared_tunnel_concurrent_requests_per_tunnel")?,
-            so_far: children::figure(text, "cloudflared_tunnel_total_requests")?,
-        })
-    }
-
-    async fn get(&self, path: &str) -> Option<Response<Bytes>> {
+    pub async fn get(&self, path: &str) -> Option<Response<Bytes>> {
         probe::get(TcpStream::connect(self.metrics), path, PROBE_TIMEOUT)
             .await
             .ok()

@@ -1,6 +1,7 @@
 //! Keeps one Envoy running for as long as there is anything to serve, and winds it down at the end.
 
 use super::admin::Admin;
+use super::drain::GOODBYE;
 use super::liveness::{
     HUNG, HUNG_AFTER, HUNG_AFTER_WHILE_STARTING, RESTARTS, STABLE, Silence, probe_interval,
 };
@@ -19,9 +20,6 @@ use tokio_util::sync::CancellationToken;
 
 /// The socket in the state folder from which Envoy gets its configuration.
 pub const XDS_SOCKET: &str = "xds.sock";
-/// After this long, the requests that the edge sent before it heard cloudflared's goodbye have
-/// arrived.
-const LAST_REQUESTS: Duration = Duration::from_secs(2);
 /// How long each step of winding down gets to take effect.
 const SETTLE: Duration = Duration::from_millis(250);
 /// Envoy is idle once this many polls in a row have found no request in flight.
@@ -189,7 +187,7 @@ async fn wind_down(settings: &Settings, stop: &CancellationToken, drained: &Canc
     stop.cancelled().await;
     let admin = Admin::of(settings);
     let deadline = Instant::now() + settings.drain_timeout;
-    drained.run_until_cancelled(sleep(LAST_REQUESTS)).await;
+    drained.run_until_cancelled(sleep(GOODBYE)).await;
 
     // The kernel resets a connection that is waiting to be accepted when the port closes. So the
     // port closes first, while connections are still reused and hardly any is opened.

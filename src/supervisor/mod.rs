@@ -6,11 +6,14 @@
 pub mod admin;
 mod cloudflared;
 pub mod connectors;
+mod drain;
 pub mod envoy;
 mod liveness;
 mod output;
 pub mod process;
 mod protocol;
+mod tunnel;
+pub mod uplink;
 
 use std::path::PathBuf;
 use std::time::Duration;

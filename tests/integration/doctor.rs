@@ -248,7 +248,7 @@ fn faults_at_cloudflare_are_named() {
         &lab,
         Some(HOST),
         "EdgeUnreachable",
-        &["1033", "127.0.0.1:7844 does not answer"],
+        &["1033", "192.0.2.98:7844 does not answer"],
     );
     lab.stand_in.stop_api();
     finds(&lab, Some(HOST), "CloudflareUnavailable", &[]);

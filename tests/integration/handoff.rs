@@ -32,7 +32,7 @@ fn two_edge_pods_both_serve_and_only_the_leader_writes() {
     lab.cloudflare().add_token("second", &Permission::ALL);
     lab.set("CLOUDFLARE_API_TOKEN", "second");
     let second = second_pod(&lab, "run", "second");
-    settles(|| lab.cloudflare().live_connections(), 2);
+    settles(|| lab.cloudflare().live_connectors(), 2);
     let written_by = |lab: &Lab, host: &str| {
         lab.cloudflare()
             .log
@@ -276,14 +276,14 @@ fn a_proxy_gets_its_own_tunnel_and_nothing_else() {
 
     // A proxy that has lost every controller keeps serving, also after its container restarts.
     let proxy = client("proxy", "team/edgepod-proxy-web");
-    settles(|| lab.cloudflare().live_connections(), 3);
+    settles(|| lab.cloudflare().live_connectors(), 3);
     eventually("its model is saved", || {
         std::fs::read_to_string(lab.path("proxy-state/model.json"))
             .ok()
             .filter(|saved| saved.contains(&team_token))
     });
     lab.process().signal(Signal::SIGKILL);
-    settles(|| lab.cloudflare().live_connections(), 1);
+    settles(|| lab.cloudflare().live_connectors(), 1);
     wait_until("it notices", || {
         proxy
             .log()
@@ -291,7 +291,7 @@ fn a_proxy_gets_its_own_tunnel_and_nothing_else() {
     });
     assert_eq!(lab.get("team.example.com").outcome(), "theirs");
     drop(proxy);
-    settles(|| lab.cloudflare().live_connections(), 0);
+    settles(|| lab.cloudflare().live_connectors(), 0);
     let _proxy = client("proxy", "team/edgepod-proxy-web");
     lab.expect("team.example.com", "theirs");
     the_path_is_guarded(&lab);

@@ -394,8 +394,8 @@ fn leave_the_tunnel_to_a_proxy(lab: &Lab) -> Process {
     let start = |command, account| start_client(lab, &certificate, command, account);
     let _canary = start("canary", "edgepod-system/edgepod-canary");
     let proxy = start("proxy", "edgepod-system/edgepod-proxy-default");
-    settles(|| lab.cloudflare().live_connections(), 2);
+    settles(|| lab.cloudflare().live_connectors(), 2);
     lab.process().signal(Signal::SIGKILL);
-    settles(|| lab.cloudflare().live_connections(), 1);
+    settles(|| lab.cloudflare().live_connectors(), 1);
     proxy
 }

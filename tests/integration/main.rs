@@ -55,3 +55,4 @@ mod traffic;
 mod traffic_encoding;
 mod tunnel_token;
 mod tunnels;
+mod uplink;

@@ -167,13 +167,13 @@ fn a_dead_uplink_or_dead_dns_is_retried_for_ever() {
     let _app = lab.backend("app");
     lab.put(ingress("app", "app.example.com", "app"));
     let api = lab.stand_in.api.port();
-    let edge = lab.stand_in.edge.port();
+    let edge = lab.stand_in.edge[0];
     sandbox::replace_file("/etc/hosts", "");
     lab.set(
         "CLOUDFLARE_BASE_URL",
         format!("http://api.lab.test:{api}/client/v4"),
     )
-    .set("TUNNEL_EDGE", format!("edge.lab.test:{edge}"))
+    .set("TUNNEL_EDGE", format!("edge.lab.test:{}", edge.port()))
     .start();
     let pid = lab.process().pid();
     settles(
@@ -191,7 +191,8 @@ fn a_dead_uplink_or_dead_dns_is_retried_for_ever() {
         lab.metric("edgepod_child_restarts_total") >= 2.0
     });
     assert_eq!(lab.health("/readyz").status, 503);
-    sandbox::replace_file("/etc/hosts", "127.0.0.1 api.lab.test edge.lab.test\n");
+    let hosts = format!("127.0.0.1 api.lab.test\n{} edge.lab.test\n", edge.ip());
+    sandbox::replace_file("/etc/hosts", &hosts);
     lab.expect("app.example.com", "app");
 
     lab.stand_in.stop_edge();
@@ -202,21 +203,6 @@ fn a_dead_uplink_or_dead_dns_is_retried_for_ever() {
     lab.stand_in.start_edge();
     lab.expect("app.example.com", "app");
     assert!(edgepod_lab::process::is_running(pid));
-}
-
-#[test]
-fn with_udp_blocked_the_tunnel_comes_up_over_http2() {
-    let mut lab = lab();
-    let black_hole = std::net::UdpSocket::bind(lab.stand_in.edge).unwrap();
-    lab.env.remove("TUNNEL_TRANSPORT_PROTOCOL");
-    lab.start_ready();
-    black_hole.set_nonblocking(true).unwrap();
-    assert!(
-        black_hole.recv(&mut [0; 2048]).is_ok(),
-        "QUIC is tried first"
-    );
-    let _app = lab.backend("app");
-    lab.publish("app", "app.example.com", "app");
 }
 
 #[test]

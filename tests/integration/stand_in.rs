@@ -80,14 +80,14 @@ fn a_connector_that_goes_silent_is_dropped_within_seconds() {
     sleep(Duration::from_secs(6));
     assert_eq!(
         lab.cloudflare().connections.len(),
-        1,
-        "an idle connector stays connected"
+        4,
+        "an idle connector keeps its connections"
     );
     // edgepod is frozen too, or it would replace its child.
     lab.process().signal(Signal::SIGSTOP);
     signal(lab.process().children("cloudflared")[0], Signal::SIGSTOP);
     let silenced = Instant::now();
-    settles(|| lab.cloudflare().live_connections(), 0);
+    settles(|| lab.cloudflare().live_connectors(), 0);
     assert!(
         (3..8).contains(&silenced.elapsed().as_secs()),
         "{:?}",

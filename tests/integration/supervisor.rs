@@ -46,7 +46,7 @@ fn sigterm_leaves_the_edge_lets_a_request_finish_and_exits_at_once() {
     ));
     settles(|| app.requests(), before + 1);
     lab.process().signal(Signal::SIGTERM);
-    settles(|| lab.cloudflare().live_connections(), 0);
+    settles(|| lab.cloudflare().live_connectors(), 0);
     assert_eq!(lab.health("/readyz").body, "draining\n");
     assert!(is_running(envoy) && !slow.is_finished());
     assert_eq!(lab.runtime.block_on(slow).unwrap().outcome(), "app");

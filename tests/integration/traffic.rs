@@ -229,9 +229,9 @@ fn affinity_outlasts_scaling_and_a_hand_off() {
         "edgepod-system/edgepod-canary",
     );
     let _proxy = start_client(&lab, &certificate, "proxy", "team/edgepod-proxy-web");
-    settles(|| lab.cloudflare().live_connections(), 3);
+    settles(|| lab.cloudflare().live_connectors(), 3);
     lab.process().signal(Signal::SIGKILL);
-    settles(|| lab.cloudflare().live_connections(), 1);
+    settles(|| lab.cloudflare().live_connectors(), 1);
     settles(|| outcomes("a=b").len(), 3);
     assert_eq!(outcomes(cookie), its_pod);
 }

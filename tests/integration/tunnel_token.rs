@@ -189,7 +189,7 @@ fn a_proxy_serves_the_stream_too(lab: &mut Lab, admin: &Laptop) {
         "proxy",
         "edgepod-system/edgepod-proxy-default",
     );
-    settles(|| lab.cloudflare().live_connections(), 2);
+    settles(|| lab.cloudflare().live_connectors(), 2);
     // A controller pod runs no connector of its own.
     lab.stop();
     lab.start_as(lab.command(&["controller"]));
@@ -202,16 +202,16 @@ fn a_proxy_serves_the_stream_too(lab: &mut Lab, admin: &Laptop) {
         asked["late.example.com"].is_string()
     });
     wait_until("the proxy serves the stream", || admin.reaches("sshd"));
-    assert_eq!(lab.cloudflare().live_connections(), 1);
+    assert_eq!(lab.cloudflare().live_connectors(), 1);
 
     lab.cluster.delete("Ingress", "late");
     lab.cluster
         .patch("EdgePod", INSTALL, json!({"spec": {"handoff": "Never"}}));
     lab.stop();
     lab.start_ready();
-    settles(|| lab.cloudflare().live_connections(), 2);
+    settles(|| lab.cloudflare().live_connectors(), 2);
     drop(proxy);
-    settles(|| lab.cloudflare().live_connections(), 1);
+    settles(|| lab.cloudflare().live_connectors(), 1);
     wait_until("the edge pod serves the stream", || admin.reaches("sshd"));
 }
 

@@ -42,6 +42,8 @@ pub async fn observe(
             wanted,
             proven,
             lost: hearsay.lost,
+            is_served: hearsay.serving > 0,
+            awaits_uplink: hearsay.awaits_uplink,
             was_connected: hearsay.was_connected,
             connectors: hearsay.connector_ids,
             obstacle,

@@ -130,7 +130,8 @@ impl Reconciler<Moment> for Tunnels<'_> {
             release(Kind::CloudflareTunnel, &plan.object.metadata)
         } else {
             let token_fault = given::fault(&self.context, moment, key, &state.memory);
-            status::write(plan, state, token_fault)
+            let no_udp = moment.view.snapshot.why_no_udp(key);
+            status::write(plan, state, token_fault, no_udp)
         };
         Vec::from_iter(write)
     }

@@ -4,6 +4,7 @@ use super::state::State;
 use crate::api::condition::{self, Condition, READY, succeed};
 use crate::api::tunnel::TunnelStatus;
 use crate::controller::report::status_changes;
+use crate::model::edge_news::NoUdp;
 use crate::model::fault::ControllerFault;
 use crate::model::{Fault, Kind};
 use crate::translate::plan::tunnel::{DnsTally, TunnelPlan};
@@ -15,11 +16,20 @@ use std::collections::BTreeMap;
 const MAX_FAULTS: usize = 5;
 const MAX_RULES_TO_ENTER: usize = 200;
 
-pub fn write(plan: &TunnelPlan, state: &State, token_fault: Option<Fault>) -> Option<Write> {
+pub fn write(
+    plan: &TunnelPlan,
+    state: &State,
+    token_fault: Option<Fault>,
+    no_udp: Option<NoUdp>,
+) -> Option<Write> {
     let metadata = &plan.object.metadata;
     let old = plan.object.status.clone().unwrap_or_default();
     let degraded = degraded(plan, state, token_fault);
-    let conditions = conditions(plan, state, &old, degraded);
+    let mut conditions = conditions(plan, state, &old, degraded);
+    // Nothing is known of the connectors that edgepod does not run, so this is never true.
+    if let Some(cause) = no_udp {
+        conditions.push(Condition::unless("CarriesUdp", Some(&cause.fault())));
+    }
     let new = TunnelStatus {
         observed_generation: metadata.generation,
         memory: state.memory.clone(),

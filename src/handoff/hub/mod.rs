@@ -14,6 +14,7 @@ use super::wire::{self, ModelReply, ModelRequest, Report};
 use crate::channel;
 use crate::model::edge_news::EdgeNews;
 use crate::model::{Fault, Key, Model, Verdicts, fingerprint, upstream::ServicePort};
+use crate::supervisor::uplink::{Sensor, Uplink};
 use authentication::Authenticator;
 use reports::Reports;
 use std::collections::{BTreeMap, BTreeSet};
@@ -72,6 +73,8 @@ pub struct Hearsay {
     pub reaches_controller: bool,
     /// No proxy has been heard serving for too long.
     pub lost: bool,
+    /// The proxies are well but for an outage of the uplink, or have only just had it back.
+    pub awaits_uplink: bool,
     /// A proxy was once connected, and may be yet.
     pub was_connected: bool,
     /// Backends that one proxy cannot reach, although this pod can.
@@ -100,6 +103,7 @@ struct State {
     /// When this pod came to be among the peers.
     listed_since: Option<Instant>,
     reports: Reports,
+    uplink: Sensor,
 }
 
 impl State {
@@ -145,6 +149,10 @@ impl Hub {
             hearsay.lost = false;
         }
         hearsay
+    }
+
+    fn is_uplink_down(&self) -> bool {
+        self.state().uplink.read() == Some(Uplink::Down)
     }
 
     fn state(&self) -> MutexGuard<'_, State> {

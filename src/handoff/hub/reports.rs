@@ -2,7 +2,7 @@
 
 use super::Hearsay;
 use crate::handoff::wire::Report;
-use crate::model::edge_news::EdgeNews;
+use crate::model::edge_news::{EdgeNews, NoUdp};
 use crate::model::{Key, Kind, Model, Source, Verdicts, upstream::ServicePort};
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -13,6 +13,8 @@ use tokio::time::Instant;
 const SILENCE: Duration = Duration::from_secs(8);
 /// A report speaks for the present for this long.
 const FRESH: Duration = Duration::from_secs(4);
+/// Proxies get this long to connect once the uplink is back.
+const RECONNECTION: Duration = Duration::from_secs(15);
 /// A silent proxy is remembered for this long, for the id of its connector.
 const MEMORY: Duration = Duration::from_secs(300);
 const MAX_PODS_PER_TUNNEL: usize = 100;
@@ -29,6 +31,8 @@ struct Proxies {
     by_pod: BTreeMap<String, Heard>,
     /// When any of them was last heard serving.
     last_served: Option<Instant>,
+    /// When any of them was last heard to lack nothing but an uplink, which the edge pod lacked too.
+    last_excused: Option<Instant>,
 }
 
 /// One proxy's latest report.
@@ -48,6 +52,15 @@ struct Streak {
 impl Heard {
     fn is_serving(&self) -> bool {
         self.report.connected && self.blocked.is_empty()
+    }
+}
+
+impl Proxies {
+    fn why_no_udp(&self) -> Option<NoUdp> {
+        self.by_pod
+            .values()
+            .filter(|heard| heard.report.connected && heard.at.elapsed() < SILENCE)
+            .find_map(|heard| heard.report.edge_news.as_ref()?.no_udp)
     }
 }
 
@@ -71,6 +84,8 @@ impl Reports {
         let proxies = self.tunnels.entry(tunnel.clone()).or_default();
         if heard.is_serving() {
             proxies.last_served = Some(heard.at);
+        } else if heard.report.uplink_is_down && heard.blocked.is_empty() {
+            proxies.last_excused = Some(heard.at);
         }
         let pods = &mut proxies.by_pod;
         pods.retain(|_, earlier| earlier.at.elapsed() < MEMORY);
@@ -110,6 +125,9 @@ impl Reports {
         hearsay.lost = proxies
             .last_served
             .is_none_or(|last| last.elapsed() > SILENCE);
+        hearsay.awaits_uplink = proxies
+            .last_excused
+            .is_some_and(|last| last.elapsed() < RECONNECTION);
         for heard in proxies.by_pod.values() {
             if let Some(id) = &heard.report.connector_id {
                 hearsay.was_connected = true;
@@ -131,7 +149,8 @@ impl Reports {
         hearsay
     }
 
-    /// For each tunnel, what the proxy that spoke last has heard from the edge.
+    /// For each tunnel, what the proxy that spoke last has heard from the edge. UDP is off if it is off
+    /// for any that serves.
     pub fn edge_news(&self) -> BTreeMap<String, EdgeNews> {
         let mut news = BTreeMap::new();
         for (tunnel, proxies) in &self.tunnels {
@@ -142,7 +161,14 @@ impl Reports {
             if let Some((.., latest)) =
                 informed.max_by_key(|(knows_rules, at, _)| (*knows_rules, *at))
             {
-                news.insert(tunnel.to_string(), latest.clone());
+                let no_udp = proxies.why_no_udp();
+                news.insert(
+                    tunnel.to_string(),
+                    EdgeNews {
+                        no_udp,
+                        ..latest.clone()
+                    },
+                );
             }
         }
         news

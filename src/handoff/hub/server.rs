@@ -3,7 +3,7 @@
 
 use super::{Briefing, Hub, Identity};
 use crate::channel;
-use crate::handoff::wire::{self, ReportReply};
+use crate::handoff::wire::{self, Report, ReportReply};
 use crate::handoff::{CANARY, proxy_name};
 use crate::model::Key;
 use crate::model::fault::HandoffFault;
@@ -141,12 +141,16 @@ impl Hub {
 
     async fn answer_report(&self, briefing: &Briefing, tunnel: &Key, body: &[u8]) -> Answer {
         let model = &briefing.models[tunnel].model;
-        let blocked = self.hear(tunnel, model, decode(body)?).await;
+        let report: Report = decode(body)?;
+        // A controller pod shares the proxies' network, so its own way out proves nothing.
+        let uplink_is_down = !report.connected && !briefing.is_controller && self.is_uplink_down();
+        let blocked = self.hear(tunnel, model, report).await;
         encode(&ReportReply {
             peers: briefing.peers.clone(),
             blocked,
             from_controller: briefing.is_controller,
             advisory: briefing.is_controller && !briefing.handed_off.contains(tunnel),
+            uplink_is_down,
         })
     }
 

@@ -5,7 +5,7 @@
 //! ```text
 //! none ─▶ Proving ─▶ Proxy
 //!  ▲         └─────────┴─┬─▶ Returning     it is no longer wanted in proxies, or cannot be in them
-//!  │                     └─▶ FallingBack   its proxies are lost
+//!  │                     └─▶ FallingBack   its proxies are lost; back to Proving if they serve again first
 //!  └── once the edge pod is connected ─┘
 //! ```
 //!
@@ -44,6 +44,10 @@ pub struct TunnelObservation {
     pub proven: Result<(), String>,
     /// No proxy has been heard serving for too long.
     pub lost: bool,
+    /// A proxy serves now.
+    pub is_served: bool,
+    /// The proxies lack only an uplink. The edge pod has none either, and so would do no better.
+    pub awaits_uplink: bool,
     /// A proxy was once connected, and may be yet.
     pub was_connected: bool,
     /// The ids of the proxies' connectors.
@@ -152,13 +156,16 @@ fn next_stage(
     let is_settled = matches!(network, Network::Settled { .. });
     let edge_pod_serves = tunnel.local_connector == LocalConnector::Connected;
     let awaits_controller = observed.auto && !observed.controller_available;
+    let is_lost = tunnel.lost && !tunnel.awaits_uplink;
     match current {
         None if belongs_in_proxies && is_settled => Some(Stage::Proving),
         None => None,
+        Some(Stage::FallingBack) if tunnel.is_served && belongs_in_proxies => Some(Stage::Proving),
+        Some(Stage::FallingBack) if tunnel.awaits_uplink => current,
         Some(Stage::Returning | Stage::FallingBack) if edge_pod_serves => None,
         Some(Stage::Returning | Stage::FallingBack) => current,
-        Some(Stage::Proxy) if tunnel.lost => Some(Stage::FallingBack),
-        Some(Stage::Proving) if tunnel.lost && tunnel.was_connected => Some(Stage::FallingBack),
+        Some(Stage::Proxy) if is_lost => Some(Stage::FallingBack),
+        Some(Stage::Proving) if is_lost && tunnel.was_connected => Some(Stage::FallingBack),
         Some(Stage::Proving | Stage::Proxy) if !belongs_in_proxies => Some(Stage::Returning),
         Some(Stage::Proving) if tunnel.proven.is_ok() && !awaits_controller => Some(Stage::Proxy),
         Some(Stage::Proving | Stage::Proxy) => current,

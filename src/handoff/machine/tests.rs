@@ -8,6 +8,8 @@ fn proven_tunnel() -> TunnelObservation {
         wanted: true,
         proven: Ok(()),
         lost: false,
+        is_served: false,
+        awaits_uplink: false,
         was_connected: false,
         connectors: Vec::new(),
         obstacle: None,
@@ -64,6 +66,34 @@ fn each_fall_back_doubles_the_wait() {
 }
 
 #[test]
+fn proxies_outlast_an_outage_of_the_uplink() {
+    let lost = |awaits_uplink, local_connector| TunnelObservation {
+        lost: true,
+        awaits_uplink,
+        ..with_connector(local_connector)
+    };
+    let served = |local_connector| TunnelObservation {
+        is_served: true,
+        ..with_connector(local_connector)
+    };
+    let mut state = Handoff::default();
+    for (tunnel, expected) in [
+        (served(Connected), Phase::Proving),
+        (served(Absent), Phase::HandedOff),
+        (lost(true, Absent), Phase::HandedOff),
+        // With no standby, nothing says at first that the uplink is the cause.
+        (lost(false, Absent), Phase::FallingBack),
+        (lost(true, Connected), Phase::FallingBack),
+        (served(Connected), Phase::Proving),
+        (served(Absent), Phase::HandedOff),
+    ] {
+        state = next(&state, &observe(0, 999, tunnel));
+        assert_eq!(state.phase, expected);
+        assert_eq!(state.tunnels.len(), 1, "the proxies are kept");
+    }
+}
+
+#[test]
 fn a_tunnel_that_needs_the_node_stays_in_the_edge_pod() {
     let tunnel = TunnelObservation {
         obstacle: Some(Obstacle::NeedsNode),
@@ -102,6 +132,8 @@ fn random_tunnel(random: &mut fastrand::Rng) -> TunnelObservation {
     TunnelObservation {
         wanted: random.u8(..8) > 0,
         lost: random.u8(..8) == 0,
+        is_served: random.u8(..4) == 0,
+        awaits_uplink: random.u8(..8) == 0,
         was_connected: random.bool(),
         proven: if random.bool() {
             Ok(())

@@ -4,6 +4,17 @@ use crate::model::source::Key;
 
 #[derive(Clone, Debug, thiserror::Error, strum::IntoStaticStr)]
 pub enum ConnectorFault {
+    #[error(
+        "UDP is off: QUIC does not reach Cloudflare, so the tunnel runs over HTTP/2; let UDP out to \
+         port 7844, and it goes back by itself"
+    )]
+    QuicBlocked,
+
+    #[error(
+        "UDP is off: the tunnel runs over HTTP/2; unset TUNNEL_TRANSPORT_PROTOCOL to have QUIC"
+    )]
+    Http2Chosen,
+
     #[error("CloudflareTunnel {tunnel} does not exist; make it, or name the tunnel \"default\"")]
     TunnelNotFound { tunnel: Key },
 

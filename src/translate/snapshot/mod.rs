@@ -32,7 +32,7 @@ use crate::api::traefik::{Middleware, OldMiddleware};
 use crate::api::tunnel::CloudflareTunnel;
 use crate::api::tunnel_binding::TunnelBinding;
 use crate::api::{envoy_gateway, gateway, names};
-use crate::model::edge_news::{EdgeNews, Refusal, RulesInForce};
+use crate::model::edge_news::{EdgeNews, NoUdp, Refusal, RulesInForce};
 use crate::model::{Connector, Key, Kind, Source, Verdicts, dns::Zone};
 use k8s_openapi::api::apps::v1::{DaemonSet, Deployment};
 use k8s_openapi::api::core::v1::{Namespace, Secret, Service};
@@ -209,5 +209,9 @@ impl Snapshot {
     /// Why the edge turns the tunnel's newest token away, if it does.
     pub fn edge_refusal(&self, tunnel: &Key) -> Option<Refusal> {
         self.edge_news.get(&tunnel.to_string())?.refusal
+    }
+
+    pub fn why_no_udp(&self, tunnel: &Key) -> Option<NoUdp> {
+        self.edge_news.get(&tunnel.to_string())?.no_udp
     }
 }

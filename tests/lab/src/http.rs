@@ -21,7 +21,11 @@ use tokio_stream::{StreamExt, wrappers::ReceiverStream};
 /// hyper would take 100, and Cloudflare takes far more.
 const MAX_HEADERS: usize = 1000;
 
-pub type Body = BoxBody<Bytes, hyper::Error>;
+pub type Body = BoxBody<Bytes, anyhow::Error>;
+
+pub fn boxed(body: Incoming) -> Body {
+    body.map_err(anyhow::Error::from).boxed()
+}
 
 pub fn full(content: impl Into<Bytes>) -> Body {
     Full::new(content.into())

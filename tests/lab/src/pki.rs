@@ -120,17 +120,20 @@ impl Identity {
     }
 
     pub fn acceptor(&self) -> TlsAcceptor {
+        Arc::new(self.server_config()).into()
+    }
+
+    pub fn server_config(&self) -> rustls::ServerConfig {
         let verifier = match &self.clients {
             Some(authority) => WebPkiClientVerifier::builder(roots(authority))
                 .build()
                 .unwrap(),
             None => WebPkiClientVerifier::no_client_auth(),
         };
-        let config = rustls::ServerConfig::builder()
+        rustls::ServerConfig::builder()
             .with_client_cert_verifier(verifier)
             .with_single_cert(self.chain(), self.private_key())
-            .unwrap();
-        Arc::new(config).into()
+            .unwrap()
     }
 
     /// The identity as a Secret at `namespace/name`.

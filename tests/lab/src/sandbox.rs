@@ -48,6 +48,39 @@ pub fn restore_power() {
     ip("link delete void");
 }
 
+/// What a firewall or a dead uplink drops.
+#[derive(Clone, Copy)]
+pub enum Packets {
+    All,
+    Udp,
+}
+
+/// Drops those packets to and from the address in silence, until [`unblock`].
+pub fn block(address: IpAddr, packets: Packets) {
+    ip("link add void up arp off type veth peer name void-peer");
+    ip("link set void-peer up");
+    ip("route add default dev void table 100");
+    let protocol = match packets {
+        Packets::All => "",
+        Packets::Udp => " ipproto udp",
+    };
+    ip(&format!("rule add pref 1 to {address}{protocol} table 100"));
+    ip(&format!(
+        "rule add pref 1 from {address}{protocol} table 100"
+    ));
+    // The table of local addresses comes first, unless it is moved.
+    ip("rule add pref 2 table local");
+    ip("rule delete pref 0");
+}
+
+pub fn unblock() {
+    ip("rule add pref 0 table local");
+    ip("rule delete pref 1");
+    ip("rule delete pref 1");
+    ip("rule delete pref 2");
+    ip("link delete void");
+}
+
 /// Makes `path` a small file system, which a test can fill.
 pub fn small_folder(path: &Path) {
     std::fs::create_dir_all(path).unwrap();

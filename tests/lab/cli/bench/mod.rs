@@ -174,7 +174,7 @@ impl Bench {
         let lab = &self.stage.lab;
         // Until the tunnel is connected no request can succeed, and sending them would take CPU
         // time from the start.
-        while lab.cloudflare().live_connections() == 0 && started.elapsed() < PATIENCE {
+        while lab.cloudflare().live_connectors() == 0 && started.elapsed() < PATIENCE {
             sleep(Duration::from_millis(1));
         }
         self.stage

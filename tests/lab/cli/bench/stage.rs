@@ -214,7 +214,7 @@ impl Stage {
         }
         let another_runs = self.lab.edgepod.is_some() || !self.peer.is_empty();
         wait_until("the edge has noticed", || {
-            self.lab.cloudflare().live_connections() == usize::from(another_runs)
+            self.lab.cloudflare().live_connectors() == usize::from(another_runs)
         });
     }
 }

@@ -154,7 +154,7 @@ impl Soak {
     fn take_edge_away(&mut self) {
         self.lab.stand_in.stop_edge();
         self.edit_for(LENGTH);
-        assert_eq!(self.lab.cloudflare().live_connections(), 0);
+        assert_eq!(self.lab.cloudflare().live_connectors(), 0);
         self.lab.stand_in.start_edge();
     }
 

@@ -195,7 +195,7 @@ impl Soak {
             let has_one = matches!(children[..], [only] if process::is_running(only));
             ensure!(has_one, "{program}: {children:?}");
         }
-        let connections = lab.cloudflare().live_connections();
+        let connections = lab.cloudflare().live_connectors();
         ensure!(connections == 1, "the edge has {connections} connections");
         let ready = lab
             .cluster

@@ -11,6 +11,7 @@ pub mod state;
 use crate::http::{Body, Server, full, serve};
 use crate::pki::{Authority, Identity};
 use api::Answer;
+use edge::server::EdgeServer;
 use http::{Request, Response};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
@@ -23,6 +24,8 @@ use tokio::runtime::Handle;
 
 /// The header with which a test says what address a visitor has. Only the lab has this.
 pub const VISITOR_HEADER: &str = "lab-visitor";
+/// The header with which a `CONNECT` asks for datagrams. Only the lab has this.
+pub const UDP_HEADER: &str = "lab-udp";
 
 #[derive(Clone, Default)]
 pub struct Cloudflare(Arc<Mutex<State>>);
@@ -59,20 +62,20 @@ pub struct StandIn {
     pub cloudflare: Cloudflare,
     pub api: SocketAddr,
     /// Where cloudflared connects.
-    pub edge: SocketAddr,
+    pub edge: Vec<SocketAddr>,
     pub visitors: SocketAddr,
     /// The file with the authority that has signed all of the stand-in's certificates.
     pub edge_ca: PathBuf,
     authority: Authority,
     runtime: Handle,
     api_server: Option<Server>,
-    edge_server: Option<Server>,
+    edge_servers: Vec<EdgeServer>,
     _visitor_server: Server,
     team_server: Option<Server>,
 }
 
 impl StandIn {
-    /// The addresses are those of the API, of the edge, and for visitors.
+    /// The addresses are those of the API, the first of the edge, and for visitors.
     pub fn start(runtime: &Handle, folder: &Path, [api, edge, visitors]: [SocketAddr; 3]) -> Self {
         let authority = Authority::new("lab edge");
         let edge_ca = folder.join("edge-ca.crt");
@@ -88,13 +91,13 @@ impl StandIn {
         let mut stand_in = Self {
             cloudflare,
             api,
-            edge,
+            edge: edge::server::addresses(edge),
             visitors: visitor_server.address,
             edge_ca,
             authority,
             runtime: runtime.clone(),
             api_server: None,
-            edge_server: None,
+            edge_servers: Vec::new(),
             team_server: None,
             _visitor_server: visitor_server,
         };
@@ -129,18 +132,18 @@ impl StandIn {
     }
 
     pub fn start_edge(&mut self) {
-        let cloudflare = self.cloudflare.clone();
-        let tls = self.authority.issue(&["h2.cftunnel.com"]).acceptor();
-        let server = Server::start(&self.runtime, self.edge, move |stream| {
-            edge::serve_connector(cloudflare.clone(), tls.clone(), stream)
-        });
-        self.edge = server.address;
-        self.edge_server = Some(server);
+        let names = ["h2.cftunnel.com", "quic.cftunnel.com"];
+        let identity = self.authority.issue(&names);
+        for address in &mut self.edge {
+            let server = EdgeServer::start(&self.runtime, *address, &identity, &self.cloudflare);
+            *address = server.address;
+            self.edge_servers.push(server);
+        }
     }
 
     /// This also cuts every connector's connection.
     pub fn stop_edge(&mut self) {
-        self.edge_server = None;
+        self.edge_servers.clear();
     }
 
     pub fn api_url(&self) -> String {
@@ -149,12 +152,12 @@ impl StandIn {
 
     /// The variables that point edgepod, and the cloudflared that it starts, at the stand-in.
     pub fn environment(&self) -> Vec<(&'static str, String)> {
+        let edge: Vec<_> = self.edge.iter().map(SocketAddr::to_string).collect();
         vec![
             ("CLOUDFLARE_BASE_URL", self.api_url()),
             ("SSL_CERT_FILE", self.edge_ca.display().to_string()),
-            ("TUNNEL_EDGE", self.edge.to_string()),
+            ("TUNNEL_EDGE", edge.join(",")),
             ("TUNNEL_CACERT", self.edge_ca.display().to_string()),
-            ("TUNNEL_TRANSPORT_PROTOCOL", "http2".into()),
             ("TUNNEL_NO_PRECHECKS", "true".into()),
         ]
     }

@@ -1,11 +1,10 @@
 //! What the stand-in remembers, and the handles by which a test changes it.
 
 use super::access::Access;
-use crate::http::Body;
+use super::edge::Carrier;
 use crate::text;
-use hyper::client::conn::http2::SendRequest;
 use serde_json::{Value, json};
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 use tokio::time::Instant;
 
@@ -96,12 +95,16 @@ pub struct Connection {
     pub connector: String,
     pub opened_at: String,
     pub config_version: i64,
-    pub(super) sender: Option<SendRequest<Body>>,
+    pub(super) carrier: Option<Carrier>,
 }
 
 impl Connection {
     pub fn is_live(&self) -> bool {
-        self.sender.is_some()
+        self.carrier.is_some()
+    }
+
+    pub fn is_live_over_quic(&self) -> bool {
+        self.carrier.as_ref().is_some_and(Carrier::is_quic)
     }
 }
 
@@ -316,11 +319,31 @@ impl State {
             .cloned()
     }
 
-    pub fn live_connections(&self) -> usize {
-        self.connections
-            .iter()
+    /// How many cloudflareds are connected, to all tunnels together.
+    pub fn live_connectors(&self) -> usize {
+        let tunnels = self.tunnels.iter();
+        tunnels
+            .map(|tunnel| self.live_connectors_of(&tunnel.id).len())
+            .sum()
+    }
+
+    /// Their ids.
+    pub fn live_connectors_of(&self, tunnel: &str) -> BTreeSet<String> {
+        self.connections_of(tunnel)
             .filter(|connection| connection.is_live())
-            .count()
+            .map(|connection| connection.connector.clone())
+            .collect()
+    }
+
+    /// How many live connections there are over QUIC, and how many over HTTP/2.
+    pub fn connections_by_protocol(&self) -> (usize, usize) {
+        let live = self
+            .connections
+            .iter()
+            .filter(|connection| connection.is_live());
+        let (quic, http2): (Vec<_>, Vec<_>) =
+            live.partition(|connection| connection.is_live_over_quic());
+        (quic.len(), http2.len())
     }
 
     pub(super) fn connections_of(&self, tunnel: &str) -> impl Iterator<Item = &Connection> {

@@ -28,7 +28,8 @@ const SERVICE_ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 const API_SERVER_PORT: u16 = 6443;
 const OTHER_API_SERVER_PORT: u16 = 6444;
 const CLOUDFLARE_API: &str = "127.0.0.1:8081";
-const EDGE: &str = "127.0.0.1:7844";
+/// The edge has an address of its own, so that a test can cut the way to it.
+const EDGE: &str = "192.0.2.98:7844";
 /// Visitors come from an address of their own, so that a backend can tell them from cloudflared.
 const VISITORS: &str = "192.0.2.99:8080";
 const LOG_LINES_ON_FAILURE: usize = 25;

@@ -3,6 +3,7 @@
 //!
 //! A visitor says where it is in the headers `lab-country` and `lab-region`.
 
+use super::carrier::Cargo;
 use super::{TUNNEL_SUFFIX, pick_connection};
 use crate::cloudflare::state::{Balancing, State};
 use crate::cloudflare::{Cloudflare, with_id, without_port};
@@ -191,8 +192,8 @@ async fn probe(cloudflare: &Cloudflare, monitor: &Value, origin: &Value) -> Opti
         .header("x-forwarded-proto", "https")
         .body(full(""))
         .ok()?;
-    let mut connection = pick_connection(&cloudflare.state(), tunnel_of(origin))?;
-    let reply = connection.send_request(request).await.ok()?;
+    let connection = pick_connection(&cloudflare.state(), tunnel_of(origin))?;
+    let reply = connection.send(Cargo::Http, request).await.ok()?;
     Some(reply.status())
 }
 

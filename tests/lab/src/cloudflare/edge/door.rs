@@ -8,21 +8,17 @@
 //! | a name, port 80 | requests that count as plain HTTP |
 //! | `ID.cfargotunnel.com` | requests to that tunnel, whatever their host. Only the lab has this |
 //! | an IP address | a WARP client's connection, by the private network routes |
+//! | an IP address, with [`UDP_HEADER`] | its datagrams, each after two bytes of length |
 //!
 //! A request may choose the address that it comes from, with [`VISITOR_HEADER`].
 
-use super::visitor::{Way, splice, visit};
-use super::{TUNNEL_SUFFIX, pick_connection};
-use crate::cloudflare::{Cloudflare, VISITOR_HEADER, state::State};
-use crate::http::{Body, pipe, respond, serve};
-use crate::text;
+use super::visitor::{Way, visit};
+use super::{TUNNEL_SUFFIX, warp};
+use crate::cloudflare::{Cloudflare, UDP_HEADER, VISITOR_HEADER};
+use crate::http::{Body, respond, serve};
 use http::{Method, Request, Response};
 use hyper::body::Incoming;
-use hyper::client::conn::http2::SendRequest;
-use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
-use ipnet::IpNet;
-use std::net::{IpAddr, SocketAddr};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsAcceptor;
 
@@ -62,9 +58,13 @@ async fn answer(
         Some(target) if request.method() == Method::CONNECT => target.clone(),
         _ => return visit(cloudflare, way, request).await,
     };
+    let is_udp = request.headers().contains_key(UDP_HEADER);
     let upgraded = hyper::upgrade::on(request);
     if let Ok(address) = target.as_str().parse() {
-        return connect_by_warp(&cloudflare, address, upgraded).await;
+        if is_udp {
+            return warp::connect_udp(&cloudflare, address, upgraded).await;
+        }
+        return warp::connect_tcp(&cloudflare, address, upgraded).await;
     }
 
     let way = Way {
@@ -83,39 +83,4 @@ async fn answer(
         }
     });
     Ok(respond(200, ""))
-}
-
-async fn connect_by_warp(
-    cloudflare: &Cloudflare,
-    address: SocketAddr,
-    upgraded: OnUpgrade,
-) -> anyhow::Result<Response<Body>> {
-    let Some(mut connection) = connection_for(&cloudflare.state(), address.ip()) else {
-        return Ok(respond(503, "no route\n"));
-    };
-    let (to_origin, body) = pipe();
-    let request = Request::get(format!("https://{address}/"))
-        .header("cf-cloudflared-proxy-src", "warp")
-        .body(body)?;
-    let reply = connection.send_request(request).await?;
-    let status = reply.status().as_u16();
-    tokio::spawn(splice(upgraded, to_origin, reply.into_body()));
-    Ok(respond(status, ""))
-}
-
-/// A connection of the tunnel that has the narrowest route to `address`.
-fn connection_for(state: &State, address: IpAddr) -> Option<SendRequest<Body>> {
-    let mut candidates = Vec::new();
-    for route in &state.routes {
-        if route["deleted_at"].is_null()
-            && let Ok(network) = text(&route["network"]).parse::<IpNet>()
-            && network.contains(&address)
-        {
-            candidates.push((network, text(&route["tunnel_id"])));
-        }
-    }
-    let (_, tunnel) = candidates
-        .into_iter()
-        .max_by_key(|(network, _)| network.prefix_len())?;
-    pick_connection(state, tunnel)
 }

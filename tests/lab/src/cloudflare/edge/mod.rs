@@ -1,24 +1,28 @@
 //! Cloudflare's edge.
 //!
 //! ```text
-//! visitor ─▶ door ─▶ visitor ─▶ Access ─▶ balancing or dns ─▶ a tunnel's connector ◀─ cloudflared
+//! visitor ─▶ door ─▶ visitor ─▶ Access ─▶ balancing or dns ─▶ a carrier: quic or http2 ◀─ cloudflared
 //! ```
+//!
+//! `link` is what both carriers share: a connection's registration, its rules and its goodbye.
 
 pub mod balancing;
-mod connector;
+mod carrier;
 mod dns;
 pub mod door;
+mod http2;
+mod link;
+mod quic;
 mod rpc;
+pub mod server;
 mod visitor;
+mod warp;
+mod wire;
 
-pub use connector::serve_connector;
+pub(super) use carrier::Carrier;
 
 use super::state::State;
-use crate::http::Body;
-use hyper::client::conn::http2::SendRequest;
 
-/// This header tells cloudflared that a stream is something other than a plain request.
-const UPGRADE: &str = "cf-cloudflared-proxy-connection-upgrade";
 /// A tunnel's id and this make the name to which its records lead.
 const TUNNEL_SUFFIX: &str = ".cfargotunnel.com";
 
@@ -30,10 +34,10 @@ enum DeadEnd {
 }
 
 /// Picks one of a tunnel's live connections at random.
-fn pick_connection(state: &State, tunnel: &str) -> Option<SendRequest<Body>> {
+fn pick_connection(state: &State, tunnel: &str) -> Option<Carrier> {
     let live: Vec<_> = state
         .connections_of(tunnel)
-        .filter_map(|connection| connection.sender.as_ref())
+        .filter_map(|connection| connection.carrier.as_ref())
         .collect();
     fastrand::choice(live).cloned()
 }

@@ -1,36 +1,38 @@
-//! The Cap'n Proto calls on the control stream.
-//!
-//! Fields are addressed by their place on the wire, so the lab needs neither a schema file nor a
-//! schema compiler.
+//! The calls that cloudflared makes of the edge.
 
+use super::wire::{self, Fields, Message, Slot, size};
 use crate::cloudflare::state::uuid;
-use capnp::message::{Builder, ReaderOptions};
-use capnp::private::layout::{PointerBuilder, PointerReader, StructReader, StructSize};
-use capnp::serialize::{read_message, write_message_to_words};
-use capnp::traits::{FromPointerBuilder, FromPointerReader, ImbueMut};
-use capnp_rpc::rpc_capnp::{call, message};
+use bytes::Bytes;
+use capnp::message::Builder;
+use capnp::private::layout::{PointerBuilder, StructReader, StructSize};
+use capnp::serialize::write_message_to_words;
+use capnp::traits::ImbueMut;
+use capnp_rpc::rpc_capnp::{message, payload};
+use futures::AsyncRead;
 
-/// The id of the one interface, and the numbers of its methods.
+/// The id of an interface, and the numbers of its methods.
 const REGISTRATION_SERVER: u64 = 0xf716_95ec_7fe8_5497;
 const REGISTER: u16 = 0;
 const UNREGISTER: u16 = 1;
 
-const RESULTS: StructSize = StructSize {
-    data: 0,
-    pointers: 1,
-};
-const RESPONSE: StructSize = StructSize {
-    data: 1,
-    pointers: 1,
-};
-const ERROR: StructSize = StructSize {
-    data: 2,
-    pointers: 1,
-};
-const DETAILS: StructSize = StructSize {
-    data: 1,
-    pointers: 2,
-};
+const RESULTS: StructSize = size(0, 1);
+const RESPONSE: StructSize = size(1, 1);
+const ERROR: StructSize = size(2, 1);
+const DETAILS: StructSize = size(1, 2);
+
+pub struct Question {
+    id: u32,
+    pub ask: Ask,
+}
+
+pub enum Ask {
+    /// cloudflared asks for the capability on which it then makes its calls.
+    Bootstrap,
+    Register(Registration),
+    Unregister,
+    /// It tells of its local rules, or of the end of a UDP session.
+    Other,
+}
 
 pub struct Registration {
     pub account: String,
@@ -46,101 +48,76 @@ pub enum Management {
     Remote,
 }
 
-/// What cloudflared can ask of the edge.
-pub trait Registrar {
-    /// `Err` is the cause that cloudflared is told.
-    fn register(&self, registration: Registration) -> Result<Management, &'static str>;
-    fn unregister(&self);
-}
-
-/// A struct of no known type, to be read.
-struct Fields<'a>(StructReader<'a>);
-/// A pointer of no known type, to be written.
-struct Slot<'a>(PointerBuilder<'a>);
-
-impl<'a> FromPointerReader<'a> for Fields<'a> {
-    fn get_from_pointer(
-        reader: &PointerReader<'a>,
-        default: Option<&'a [capnp::Word]>,
-    ) -> capnp::Result<Self> {
-        reader.get_struct(default).map(Self)
-    }
-}
-
-impl<'a> FromPointerBuilder<'a> for Slot<'a> {
-    fn init_pointer(builder: PointerBuilder<'a>, _: u32) -> Self {
-        Self(builder)
-    }
-
-    fn get_from_pointer(
-        builder: PointerBuilder<'a>,
-        _: Option<&'a [capnp::Word]>,
-    ) -> capnp::Result<Self> {
-        Ok(Self(builder))
-    }
-}
-
-/// Takes every whole message out of `buffer`, and returns the replies.
-pub fn answer_all(
-    buffer: &mut Vec<u8>,
-    registrar: &impl Registrar,
-) -> anyhow::Result<Vec<Vec<u8>>> {
-    let mut replies = Vec::new();
+/// Skips the messages that need no answer.
+pub async fn next_question(mut stream: impl AsyncRead + Unpin) -> anyhow::Result<Question> {
     loop {
-        let mut unread = buffer.as_slice();
-        let Ok(incoming) = read_message(&mut unread, ReaderOptions::new()) else {
-            return Ok(replies);
-        };
-        buffer.drain(..buffer.len() - unread.len());
-        match incoming.get_root::<message::Reader>()?.which()? {
-            message::Bootstrap(bootstrap) => {
-                replies.push(answer_bootstrap(bootstrap?.get_question_id()));
-            }
-            message::Call(call) => replies.push(answer_call(call?, registrar)?),
-            _ => {}
+        if let Some(question) = question(&wire::read(&mut stream).await?)? {
+            return Ok(question);
         }
     }
 }
 
-/// Gives cloudflared the capability on which it then makes its calls.
-fn answer_bootstrap(question: u32) -> Vec<u8> {
-    let mut reply = Builder::new_default();
-    let mut capabilities = Vec::new();
-    let mut returned = reply.init_root::<message::Builder>().init_return();
-    returned.set_answer_id(question);
-    let mut payload = returned.init_results();
+fn question(incoming: &Message) -> anyhow::Result<Option<Question>> {
+    let call = match incoming.get_root::<message::Reader>()?.which()? {
+        message::Call(call) => call?,
+        message::Bootstrap(bootstrap) => {
+            let id = bootstrap?.get_question_id();
+            let ask = Ask::Bootstrap;
+            return Ok(Some(Question { id, ask }));
+        }
+        _ => return Ok(None),
+    };
+    let ask = match (call.get_interface_id(), call.get_method_id()) {
+        (REGISTRATION_SERVER, REGISTER) => {
+            let Fields(parameters) = call.get_params()?.get_content().get_as()?;
+            Ask::Register(read_registration(&parameters)?)
+        }
+        (REGISTRATION_SERVER, UNREGISTER) => Ask::Unregister,
+        _ => Ask::Other,
+    };
+    let id = call.get_question_id();
+    Ok(Some(Question { id, ask }))
+}
+
+impl Question {
+    /// The answer to anything but a registration.
+    pub fn answer(&self) -> Bytes {
+        match self.ask {
+            Ask::Bootstrap => self.answer_with(give_capability),
+            _ => self.answer_with(|payload| {
+                let Slot(content) = payload.init_content().init_as();
+                content.init_struct(RESULTS);
+            }),
+        }
+    }
+
+    pub fn answer_registration(&self, outcome: Result<Management, &str>) -> Bytes {
+        self.answer_with(|payload| {
+            let Slot(content) = payload.init_content().init_as();
+            write_response(content.init_struct(RESULTS).get_pointer_field(0), outcome);
+        })
+    }
+
+    fn answer_with(&self, fill: impl FnOnce(payload::Builder)) -> Bytes {
+        let mut reply = Builder::new_default();
+        let mut returned = reply.init_root::<message::Builder>().init_return();
+        returned.set_answer_id(self.id);
+        fill(returned.init_results());
+        write_message_to_words(&reply).into()
+    }
+}
+
+fn give_capability(mut payload: payload::Builder) {
     let table = payload.reborrow().init_cap_table(1);
     table.get(0).set_sender_hosted(0);
 
-    let mut content = payload.init_content();
+    let mut capabilities = Vec::new();
+    let mut content = payload.reborrow().init_content();
     content.imbue_mut(&mut capabilities);
     // Only a capability's index in the table reaches the wire, so any capability will do.
     let placeholder: capnp::capability::Client =
         capnp_rpc::new_future_client(std::future::pending());
     content.set_as_capability(placeholder.hook);
-    write_message_to_words(&reply)
-}
-
-fn answer_call(call: call::Reader, registrar: &impl Registrar) -> anyhow::Result<Vec<u8>> {
-    anyhow::ensure!(
-        call.get_interface_id() == REGISTRATION_SERVER,
-        "unknown interface"
-    );
-    let mut reply = Builder::new_default();
-    let mut returned = reply.init_root::<message::Builder>().init_return();
-    returned.set_answer_id(call.get_question_id());
-    let Slot(content) = returned.init_results().init_content().init_as();
-    let results = content.init_struct(RESULTS);
-    match call.get_method_id() {
-        REGISTER => {
-            let Fields(parameters) = call.get_params()?.get_content().get_as()?;
-            let outcome = registrar.register(read_registration(&parameters)?);
-            write_response(results.get_pointer_field(0), outcome);
-        }
-        UNREGISTER => registrar.unregister(),
-        _ => {}
-    }
-    Ok(write_message_to_words(&reply))
 }
 
 fn read_registration(parameters: &StructReader) -> anyhow::Result<Registration> {

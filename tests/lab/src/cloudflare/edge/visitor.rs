@@ -1,16 +1,15 @@
 //! The edge as a visitor sees it. A host leads to a load balancer or a proxied record, that to a
 //! tunnel, and that to a connected cloudflared.
 
-use super::{DeadEnd, UPGRADE, balancing, dns, pick_connection};
+use super::carrier::{Cargo, Carrier};
+use super::{DeadEnd, balancing, dns, http2, pick_connection};
 use crate::cloudflare::{Cloudflare, access::KEYS_PATH, state::State};
-use crate::http::{Body, full, header_text, pipe, respond};
-use base64::{Engine, prelude::BASE64_STANDARD_NO_PAD as BASE64};
+use crate::http::{Body, boxed, full, header_text, pipe, respond};
 use bytes::Bytes;
 use http::uri::PathAndQuery;
-use http::{HeaderMap, HeaderName, HeaderValue, Request, Response, header};
+use http::{HeaderMap, HeaderValue, Request, Response, header};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
-use hyper::client::conn::http2::SendRequest;
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 use std::net::IpAddr;
@@ -29,7 +28,7 @@ const DROPPED_HEADERS: [&str; 8] = [
     "upgrade",
     "te",
     "x-real-ip",
-    UPGRADE,
+    http2::UPGRADE,
 ];
 
 /// How a visitor came.
@@ -42,7 +41,7 @@ pub struct Way {
 }
 
 struct Destination {
-    connection: SendRequest<Body>,
+    connection: Carrier,
     /// The cookie of a load balancer with session affinity.
     cookie: Option<String>,
 }
@@ -86,6 +85,14 @@ fn answer_at_edge(
     if length.is_ok_and(|length| length > MAX_UPLOAD) {
         return Some(respond(413, "Payload Too Large\n"));
     }
+    if header_text(request.headers(), "content-type").starts_with("application/grpc")
+        && request.version() == http::Version::HTTP_2
+    {
+        return Some(respond(
+            403,
+            "A public hostname of a tunnel carries no gRPC\n",
+        ));
+    }
     if is_too_large(request.headers()) {
         return Some(respond(400, "Request Header Or Cookie Too Large\n"));
     }
@@ -123,7 +130,7 @@ fn destination(
 
 /// Passes a request to cloudflared. Returns `None` if cloudflared gives no answer.
 async fn forward(
-    mut connection: SendRequest<Body>,
+    connection: Carrier,
     way: &Way,
     host: &str,
     mut request: Request<Incoming>,
@@ -131,14 +138,12 @@ async fn forward(
     let is_websocket = header_text(request.headers(), "upgrade").eq_ignore_ascii_case("websocket");
     let upgraded = hyper::upgrade::on(&mut request);
     let (head, body) = request.into_parts();
-    let mut headers = headers_for_origin(head.headers, way)?;
-    // A WebSocket's messages travel as the bodies of the request and the response.
+    let headers = headers_for_origin(head.headers, way)?;
     let (to_origin, messages) = pipe();
-    let body = if is_websocket {
-        headers.insert(UPGRADE, HeaderValue::from_static("websocket"));
-        messages
+    let (cargo, body) = if is_websocket {
+        (Cargo::WebSocket, messages)
     } else {
-        body.boxed()
+        (Cargo::Http, boxed(body))
     };
     let path = head.uri.path_and_query().map_or("/", PathAndQuery::as_str);
     let mut request = Request::builder()
@@ -146,12 +151,12 @@ async fn forward(
         .uri(format!("https://{host}{path}"))
         .body(body)?;
     *request.headers_mut() = headers;
-    let Ok(reply) = connection.send_request(request).await else {
+    let Ok(reply) = connection.send(cargo, request).await else {
         return Ok(None);
     };
 
     let (head, body) = reply.into_parts();
-    let headers = headers_for_visitor(&head.headers)?;
+    let headers = headers_for_visitor(head.headers);
     if is_too_large(&headers) {
         return Ok(Some(respond(520, "error code: 520\n")));
     }
@@ -159,7 +164,7 @@ async fn forward(
         tokio::spawn(splice(upgraded, to_origin, body));
         Response::builder().status(101).body(full(""))?
     } else {
-        Response::builder().status(head.status).body(body.boxed())?
+        Response::builder().status(head.status).body(body)?
     };
     *response.headers_mut() = headers;
     Ok(Some(response))
@@ -193,29 +198,18 @@ fn headers_for_origin(mut headers: HeaderMap, way: &Way) -> anyhow::Result<Heade
     Ok(headers)
 }
 
-/// cloudflared packs the origin's headers into one, as base64 `name:value` pairs.
-fn headers_for_visitor(from_connector: &HeaderMap) -> anyhow::Result<HeaderMap> {
-    let packed = match from_connector.get("cf-cloudflared-response-headers") {
-        Some(packed) => packed.to_str()?,
-        None => "",
-    };
-    let mut headers = HeaderMap::new();
-    for (name, value) in packed.split(';').filter_map(|pair| pair.split_once(':')) {
-        let name = HeaderName::from_bytes(&BASE64.decode(name)?)?;
-        let value = HeaderValue::from_bytes(&BASE64.decode(value)?)?;
-        headers.append(name, value);
-    }
+fn headers_for_visitor(mut headers: HeaderMap) -> HeaderMap {
     headers.remove(header::TRANSFER_ENCODING);
     headers.remove("cloudflare-cdn-cache-control");
     headers.insert(header::SERVER, HeaderValue::from_static("cloudflare"));
-    Ok(headers)
+    headers
 }
 
 /// Joins a visitor's upgraded connection to a stream of cloudflared's, until either side ends.
 pub async fn splice(
     upgraded: OnUpgrade,
     to_origin: mpsc::Sender<Bytes>,
-    mut from_origin: Incoming,
+    mut from_origin: Body,
 ) -> anyhow::Result<()> {
     let (mut reader, mut writer) = tokio::io::split(TokioIo::new(upgraded.await?));
     let inbound = async {
