@@ -4,6 +4,7 @@ use crate::access::policy;
 use crate::sites::write;
 use crate::support::*;
 use edgepod_lab::http::{dial, exchange};
+use nix::sys::signal::Signal;
 
 const HOST: &str = "app-0.example.com";
 const TUNNEL: &str = "CloudflareTunnel";
@@ -185,7 +186,10 @@ fn a_restored_etcd_is_followed_and_nothing_is_deleted() {
     lab.expect(HOST, "newer");
     let writes = lab.cloudflare().writes();
 
+    // edgepod is held still, so that it sees no outage, as when a restore is quick.
+    lab.process().signal(Signal::SIGSTOP);
     lab.cluster.restore_etcd();
+    lab.process().signal(Signal::SIGCONT);
     lab.expect(HOST, "app");
     lab.expect("newer.example.com", "404");
     lab.publish("after", "after.example.com", "app");

@@ -37,6 +37,8 @@ pub struct Follower<'a> {
     list: Option<Box<List>>,
     /// How often the kind has not been found since it was last listed.
     misses: u32,
+    /// The highest resource version of any object that has been seen.
+    newest_version: u64,
     backoff: Backoff,
     log: OnChange,
 }
@@ -48,6 +50,7 @@ impl<'a> Follower<'a> {
             collection,
             list: None,
             misses: 0,
+            newest_version: 0,
             backoff: Backoff::new(Duration::from_millis(200), Duration::from_secs(3)),
             log: OnChange::default(),
         }
@@ -71,6 +74,11 @@ impl<'a> Follower<'a> {
                 Ok(event) => self.follow(event).await,
                 Err(error) => {
                     self.recover(&error).await;
+                    if matches!(error, watcher::Error::WatchFailed(_))
+                        && self.may_have_gone_back(api).await
+                    {
+                        self.cache.outage.cancel();
+                    }
                     if status_code(&error) == Some(404) {
                         break;
                     }
@@ -81,6 +89,10 @@ impl<'a> Follower<'a> {
     }
 
     async fn follow(&mut self, event: Event<RawObject>) {
+        if let Event::InitApply(object) | Event::Apply(object) | Event::Delete(object) = &event {
+            let version = as_number(object.identity.resource_version.as_deref());
+            self.newest_version = self.newest_version.max(version.unwrap_or(0));
+        }
         match event {
             Event::Init => self.list = None,
             Event::InitApply(object) => {
@@ -234,6 +246,19 @@ impl<'a> Follower<'a> {
         !matches!(answer, Ok(Ok(_)))
     }
 
+    /// Whether the cluster may be older than what has been seen of it. A restore of etcd can be over
+    /// before the watch tries again, and then no outage shows.
+    async fn may_have_gone_back(&self, api: &Api<RawObject>) -> bool {
+        let first_only = ListParams::default().limit(1);
+        let listed = match timeout(ANSWER_TIMEOUT, api.list(&first_only)).await {
+            Ok(Ok(listed)) => listed,
+            // Only an answer can show that it has not.
+            _ => return true,
+        };
+        let version = as_number(listed.metadata.resource_version.as_deref());
+        version.is_some_and(|version| version < self.newest_version)
+    }
+
     /// A 404 alone does not prove that there are no objects: the CRD may be there and not yet
     /// served.
     async fn look_for_crd(&mut self) {
@@ -280,6 +305,10 @@ impl<'a> Follower<'a> {
             _ => tracing::debug!("the watch of {kind} broke: {why}"),
         }
     }
+}
+
+fn as_number(resource_version: Option<&str>) -> Option<u64> {
+    resource_version?.parse().ok()
 }
 
 fn selection(scope: Scope) -> watcher::Config {
