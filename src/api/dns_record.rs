@@ -57,6 +57,24 @@ pub struct RecordChoice {
     pub aaaa_record: Option<Box<Record>>,
     pub caa_record: Option<Box<CaaRecord>>,
     pub cname_record: Option<Box<CnameRecord>>,
+    /// Its content is `KEY_TAG ALGORITHM DIGEST_TYPE DIGEST`.
+    pub ds_record: Option<Box<Record>>,
+    /// Its content is `PRIORITY TARGET PARAMETERS`, such as `1 . alpn=h3,h2`.
+    pub https_record: Option<Box<Record>>,
+    /// Its content is `PRIORITY TARGET`, such as `10 mail.example.com`.
+    pub mx_record: Option<Box<Record>>,
+    /// Its content is the name of a name server.
+    pub ns_record: Option<Box<Record>>,
+    /// Its content is a hostname.
+    pub ptr_record: Option<Box<Record>>,
+    /// Its content is `PRIORITY WEIGHT PORT TARGET`.
+    pub srv_record: Option<Box<Record>>,
+    /// Its content is `ALGORITHM TYPE FINGERPRINT`.
+    pub sshfp_record: Option<Box<Record>>,
+    /// Its content is `PRIORITY TARGET PARAMETERS`.
+    pub svcb_record: Option<Box<Record>>,
+    /// Its content is `USAGE SELECTOR MATCHING_TYPE CERTIFICATE`.
+    pub tlsa_record: Option<Box<Record>>,
     pub txt_record: Option<Box<Record>>,
     /// An older spelling of `txtRecord`.
     pub txt_recrod: Option<Box<Record>>,
@@ -134,19 +152,28 @@ pub struct DnsRecordStatus {
 impl RecordChoice {
     /// The record's type and the fields that all types share.
     pub fn chosen(&self) -> Option<(&'static str, &Record)> {
-        if let Some(record) = &self.a_record {
-            return Some(("A", record));
-        }
-        if let Some(record) = &self.aaaa_record {
-            return Some(("AAAA", record));
-        }
-        if let Some(caa) = &self.caa_record {
-            return Some(("CAA", &caa.record));
-        }
-        if let Some(cname) = &self.cname_record {
-            return Some(("CNAME", &cname.record));
-        }
-        let txt = self.txt_record.as_ref().or(self.txt_recrod.as_ref())?;
-        Some(("TXT", txt))
+        let choices = [
+            ("A", self.a_record.as_deref()),
+            ("AAAA", self.aaaa_record.as_deref()),
+            ("CAA", self.caa_record.as_ref().map(|caa| &caa.record)),
+            (
+                "CNAME",
+                self.cname_record.as_ref().map(|cname| &cname.record),
+            ),
+            ("DS", self.ds_record.as_deref()),
+            ("HTTPS", self.https_record.as_deref()),
+            ("MX", self.mx_record.as_deref()),
+            ("NS", self.ns_record.as_deref()),
+            ("PTR", self.ptr_record.as_deref()),
+            ("SRV", self.srv_record.as_deref()),
+            ("SSHFP", self.sshfp_record.as_deref()),
+            ("SVCB", self.svcb_record.as_deref()),
+            ("TLSA", self.tlsa_record.as_deref()),
+            ("TXT", self.txt_record.as_deref()),
+            ("TXT", self.txt_recrod.as_deref()),
+        ];
+        choices
+            .into_iter()
+            .find_map(|(record_type, record)| Some((record_type, record?)))
     }
 }

@@ -92,6 +92,10 @@ pub struct Monitor {
     /// By default, 2.
     #[schemars(range(max = 5))]
     pub retries: Option<u8>,
+    /// Where the checks come from, such as ENAM. By default a new pool has WEU, and an existing one keeps what it has. The plan sets how many.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 14), inner(regex(pattern = "^[A-Z_]{2,11}$")))]
+    pub regions: Vec<String>,
 }
 
 /// Clusters are named by their `clusterName`.

@@ -256,6 +256,17 @@ pub struct TunnelMemory {
     pub only_generated_rules: Option<bool>,
     /// The tunnel may have private network routes that edgepod made.
     pub has_routes: Option<bool>,
+    pub rotation: Option<Rotation>,
+}
+
+/// A change of the tunnel's secret, after which some connectors are still to be evicted.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Rotation {
+    /// When a connector was first seen with the new secret, in seconds since 1970.
+    pub replaced_at: Option<i64>,
+    /// The ids of those that connected with the old secret.
+    pub old_connectors: Vec<String>,
 }
 
 // What Cloudflare last said.

@@ -4,6 +4,9 @@ use crate::model::Fault;
 use crate::model::fault::CloudflareFault;
 use http::StatusCode;
 
+/// With the status 403, this error code says that Zero Trust has never been set up.
+const NO_TEAM: u32 = 9999;
+
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
     /// Cloudflare answered, and did nothing.
@@ -58,6 +61,11 @@ impl Error {
         let fault = match self {
             Self::Blocked(fault) => return fault.clone(),
             Self::Unavailable(why) => CloudflareFault::Unavailable { why: why.clone() },
+            Self::Refused { .. } if self.is_forbidden() && self.has_code(NO_TEAM) => {
+                CloudflareFault::NoZeroTrustTeam {
+                    refusal: self.to_string(),
+                }
+            }
             Self::Refused { permission, .. } if self.is_forbidden() => {
                 CloudflareFault::PermissionDenied {
                     refusal: self.to_string(),
@@ -123,6 +131,7 @@ mod tests {
         let cases = [
             (refused(StatusCode::UNAUTHORIZED, &[]), "PermissionDenied"),
             (refused(StatusCode::FORBIDDEN, &[]), "PermissionDenied"),
+            (refused(StatusCode::FORBIDDEN, &[9999]), "NoZeroTrustTeam"),
             (refused(StatusCode::CONFLICT, &[]), "RefusedByCloudflare"),
             (Error::Unavailable("cut".into()), "CloudflareUnavailable"),
             (CloudflareFault::ChangeUnderWay.into(), PENDING),

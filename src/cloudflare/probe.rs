@@ -54,9 +54,7 @@ pub async fn connectors(client: &Client, account: &str, id: &str) -> Result<Vec<
 /// Returns `None` for a connector that has no live connection.
 fn describe(connector: &Value) -> Option<String> {
     let id = text(&connector["id"]);
-    let live = items(&connector["conns"])
-        .iter()
-        .find(|connection| connection["is_pending_reconnect"] != true)?;
+    let live = items(&connector["conns"]).first()?;
     match live["origin_ip"].as_str() {
         Some(address) => Some(format!("{id} from {address}")),
         None => Some(id.into()),

@@ -47,11 +47,16 @@ pub fn is_address(r#type: &str) -> bool {
     matches!(r#type, "A" | "AAAA" | "CNAME")
 }
 
+/// Whether two records of this type at one name each get some of the other's traffic.
+pub fn shares_traffic(r#type: &str) -> bool {
+    is_address(r#type) || matches!(r#type, "MX" | "NS" | "SRV" | "HTTPS" | "SVCB")
+}
+
 /// A record's value, spelled so that equal values compare equal.
 #[derive(Clone, Debug, Default, PartialEq, Hash)]
 pub struct RecordValue {
     pub r#type: String,
-    /// An address, a name, a TXT record's unquoted text, or `flags tag value` for CAA.
+    /// An address, a name, a TXT record's unquoted text, or the fields of any other type in a row.
     pub content: String,
     pub proxied: bool,
     pub ttl: i32,

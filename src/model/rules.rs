@@ -23,6 +23,7 @@ impl Rules {
     pub fn new(mut document: Value) -> Self {
         if let Some(fields) = document.as_object_mut() {
             fields.remove("warp-routing");
+            fields.remove("__configuration_flags");
         }
         for rule in rules_in(&mut document) {
             if let Some(fields) = rule.as_object_mut() {
@@ -44,6 +45,31 @@ impl Rules {
         is_empty(&self.0) || *self == Self::none()
     }
 
+    /// Whether cloudflared does the same with either, however their settings are spelt.
+    pub fn has_effect_of(&self, others: &Self) -> bool {
+        self.in_effect() == others.in_effect()
+    }
+
+    /// Each rule with the settings that are in force for it, but for those that change nothing.
+    fn in_effect(&self) -> Vec<Value> {
+        let mut document = self.0.clone();
+        let shared = self.0["originRequest"].as_object();
+        for rule in rules_in(&mut document) {
+            let mut settings = shared.cloned().unwrap_or_default();
+            settings.extend(
+                rule["originRequest"]
+                    .as_object()
+                    .cloned()
+                    .unwrap_or_default(),
+            );
+            settings.retain(|name, value| has_effect(name, value));
+            if let Some(fields) = rule.as_object_mut() {
+                fields.insert("originRequest".into(), settings.into());
+            }
+        }
+        rules_in(&mut document).to_vec()
+    }
+
     /// Whether these rules lead every hostname that `others` name to the same place, as strictly.
     pub fn can_replace(&self, others: &Self) -> bool {
         let is_plain = |rule: &Value| {
@@ -51,8 +77,8 @@ impl Rules {
             let mut names = settings.into_iter().flat_map(serde_json::Map::keys);
             rule["path"].is_null() && names.all(|name| name == "access")
         };
-        let mut written = others.0["ingress"].as_array().into_iter().flatten();
-        if !others.0["originRequest"].is_null() || !written.all(is_plain) {
+        let has_shared_login = !others.0["originRequest"]["access"].is_null();
+        if has_shared_login || !others.in_effect().iter().all(is_plain) {
             return false;
         }
 
@@ -102,6 +128,21 @@ fn rules_in(document: &mut Value) -> &mut [Value] {
     }
 }
 
+/// Terraform writes every setting, with cloudflared's default where its user has chosen none.
+fn has_effect(name: &str, value: &Value) -> bool {
+    match name {
+        // cloudflared reads these two and never uses them.
+        "proxyAddress" | "proxyPort" => false,
+        // The first default is edgepod's.
+        "connectTimeout" => value != 10 && value != 30,
+        "tlsTimeout" => value != 10,
+        "tcpKeepAlive" => value != 30,
+        "keepAliveTimeout" => value != 90,
+        "keepAliveConnections" => value != 100,
+        _ => value != false,
+    }
+}
+
 /// The API takes seconds as a number; the file takes a number as nanoseconds.
 fn spell_durations(rule_or_document: &mut Value) {
     let Some(origin_request) = rule_or_document.get_mut("originRequest") else {
@@ -146,6 +187,36 @@ mod tests {
             json!({"id": "1", "service": "http_status:404", "originRequest": {"caPool": ""}});
         let listed = json!({"ingress": [rule], "warp-routing": {"enabled": true}});
         assert_eq!(Rules::new(listed), Rules::none());
+    }
+
+    #[test]
+    fn only_settings_that_change_something_tell_rules_apart() {
+        let rules = |shared: Value, of_rule: Value| {
+            let rule = json!({"service": "http://web", "originRequest": of_rule});
+            Rules::new(json!({"ingress": [rule], "originRequest": shared}))
+        };
+        let ours = rules(json!({"connectTimeout": 10}), json!({"noTLSVerify": true}));
+        let insecure = || json!({"noTLSVerify": true});
+        let cases = [
+            (json!({}), insecure(), true),
+            (
+                insecure(),
+                json!({"bastionMode": false, "proxyPort": 0}),
+                true,
+            ),
+            (insecure(), json!({"noTLSVerify": false}), false),
+            (
+                json!({"connectTimeout": 30, "tlsTimeout": 10}),
+                insecure(),
+                true,
+            ),
+            (json!({"connectTimeout": 60}), insecure(), false),
+            (json!({"bastionMode": true}), insecure(), false),
+        ];
+        for (shared, of_rule, expected) in cases {
+            let theirs = rules(shared, of_rule);
+            assert_eq!(ours.has_effect_of(&theirs), expected, "{theirs:?}");
+        }
     }
 
     #[test]

@@ -146,3 +146,23 @@ fn with_two_accounts_the_hostnames_zone_decides() {
         &["accountId"],
     );
 }
+
+#[test]
+fn an_ip_filter_and_a_missing_team_are_named() {
+    let mut lab = running_with_quick_resync();
+    let _app = lab.backend("app");
+    lab.publish("app", crate::access::HOST, "app");
+    lab.cloudflare().access.team_domain.clear();
+    let policy = crate::access::policy("app", "{kind: Ingress, name: app}", "");
+    lab.cluster.apply(&policy);
+    lab.cluster
+        .expect(crate::access::KIND, "app", "Ready", "False/NoZeroTrustTeam");
+
+    lab.stop();
+    lab.cloudflare().tokens.get_mut(TOKEN).unwrap().is_filtered = true;
+    lab.start();
+    let message = lab
+        .cluster
+        .expect("EdgePod", INSTALL, "Ready", "False/InvalidApiToken");
+    assert_contains(&message, &["from location: 192.0.2.10", "IP filter"]);
+}

@@ -127,7 +127,7 @@ fn every_type_is_written_once_whatever_cloudflare_normalises() {
 }
 
 #[test]
-fn an_update_is_one_update_and_drift_is_repaired() {
+fn an_update_is_one_call_and_drift_is_repaired() {
     let lab = running_with_quick_resync();
     lab.cluster.apply(&record(
         "web",
@@ -136,7 +136,6 @@ fn an_update_is_one_update_and_drift_is_repaired() {
     ));
     lab.cluster
         .expect("DnsRecord", "web", "Ready", "True/Ready");
-    let id = lab.cloudflare().record("a.example.com")["id"].clone();
     lab.cluster.apply(&record(
         "web",
         "",
@@ -152,20 +151,15 @@ fn an_update_is_one_update_and_drift_is_repaired() {
     lab.cluster
         .expect("DnsRecord", "web", "Ready", "True/Ready");
     let updated = lab.cloudflare().record("b.example.com");
-    assert_eq!(
-        [&updated["id"], &updated["content"], &updated["proxied"]],
-        [
-            &id,
-            &json!(format!("{tunnel}.cfargotunnel.com")),
-            &json!(true)
-        ]
-    );
-    assert!(
-        lab.cloudflare()
-            .log
-            .iter()
-            .all(|call| items(&call.body["deletes"]).is_empty())
-    );
+    assert_eq!(updated["content"], format!("{tunnel}.cfargotunnel.com"));
+    assert_eq!(updated["proxied"], true);
+    let mut batches = lab.cloudflare().log.clone();
+    batches.retain(|call| call.path.ends_with("/batch"));
+    let [_creation, change] = &batches[..] else {
+        panic!("{batches:?}");
+    };
+    let count = |list| items(&change.body[list]).len();
+    assert_eq!(["deletes", "puts", "posts"].map(count), [1, 0, 1]);
 
     lab.cloudflare().edit_record(
         "b.example.com",

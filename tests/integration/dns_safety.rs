@@ -10,7 +10,7 @@ fn hosts(count: usize) -> Value {
 }
 
 #[test]
-fn a_foreign_record_blocks_its_hostname_until_it_is_taken_over_in_place() {
+fn a_foreign_record_blocks_its_hostname_until_it_is_taken_over() {
     let lab = running();
     let _app = lab.backend("app");
     let old = "11111111-1111-1111-1111-111111111111.cfargotunnel.com";
@@ -61,7 +61,12 @@ fn a_foreign_record_blocks_its_hostname_until_it_is_taken_over_in_place() {
         assert_eq!(lab.cloudflare().record(&host), theirs);
         lab.annotate("Ingress", name, TAKEOVER, "true");
         lab.expect(&host, "app");
-        assert_eq!(lab.cloudflare().record(&host)["id"], theirs["id"]);
+        let is_same_record = lab.cloudflare().record(&host)["id"] == theirs["id"];
+        assert_eq!(
+            is_same_record,
+            r#type == "CNAME",
+            "a type cannot be changed"
+        );
     }
     assert_eq!(
         lab.cloudflare().records().count(),

@@ -500,3 +500,29 @@ fn the_short_form_follows_dns_and_reaches_across_namespaces() {
     lab.publish("later", "later.example.com", "app");
     assert_eq!(live(), 2);
 }
+
+#[test]
+fn a_pool_is_probed_from_one_region_unless_the_plan_allows_more() {
+    let lab = running_with_quick_resync();
+    let _app = lab.backend("app");
+    lab.publish("app", HOST, "app");
+    let regions = || lab.cloudflare().balancing.pools[0]["check_regions"].clone();
+    lab.cluster.apply(&balancer(""));
+    lab.cluster.expect(KIND, "app", "Ready", "True/Ready");
+    assert_eq!(regions(), json!(["WEU"]));
+
+    for (monitor, refusal) in [
+        ("intervalSeconds: 15", "[60, 3600]"),
+        ("regions: [ENAM, OC]", "one region"),
+    ] {
+        lab.cluster
+            .apply(&balancer(&format!("monitor: {{{monitor}}}")));
+        let message = || {
+            lab.cluster
+                .expect(KIND, "app", "Ready", "False/RefusedByCloudflare")
+        };
+        wait_until(refusal, || message().contains(refusal));
+    }
+    lab.cloudflare().balancing.is_enterprise = true;
+    settles(regions, json!(["ENAM", "OC"]));
+}

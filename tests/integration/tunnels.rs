@@ -1,5 +1,6 @@
 use crate::support::*;
 use edgepod_lab::echo::Echo;
+use edgepod_lab::process::{Process, tool};
 
 fn hand_made_tunnel(lab: &Lab, name: &str) -> String {
     let made = lab.cloudflare().as_person(
@@ -395,4 +396,63 @@ fn changed_local_rules_replace_the_connector_with_overlap() {
     lab.start_ready();
     lab.publish("after", "after.example.com", "app");
     assert_eq!(lab.get("node.example.com").outcome(), "local");
+}
+
+#[test]
+fn rules_that_terraform_wrote_are_adopted_once_they_are_copied() {
+    let lab = running();
+    let id = hand_made_tunnel(&lab, "theirs");
+    let settings = json!({
+        "bastionMode": false, "proxyAddress": "127.0.0.1", "proxyPort": 0, "connectTimeout": 30,
+        "tlsTimeout": 10, "keepAliveConnections": 100, "http2Origin": false, "noTLSVerify": true,
+    });
+    let ingress = json!([
+        {"hostname": "old.example.com", "service": "https://old", "originRequest": settings},
+        {"service": "http_status:404"},
+    ]);
+    let body = json!({"config": {"ingress": ingress}});
+    as_person(&lab, "PUT", &id, "/configurations", body);
+
+    for (more, outcome) in [
+        ("", "True/ForeignRules"),
+        ("originRequest: {noTlsVerify: true}", "False/AsExpected"),
+    ] {
+        let rule = format!("{{hostname: old.example.com, service: 'https://old', {more}}}");
+        let spec = format!("{{tunnelId: {id}, config: {{ingress: [{rule}]}}}}");
+        lab.tunnel("adopted", &spec);
+        lab.cluster
+            .expect("CloudflareTunnel", "adopted", "Degraded", outcome);
+    }
+}
+
+#[test]
+fn a_new_secret_evicts_a_strangers_connector_and_loses_no_request() {
+    let lab = running_with_quick_resync();
+    let _app = lab.backend("app");
+    lab.publish("app", "app.example.com", "app");
+    let tunnel = lab.cloudflare().live_tunnels().next().cloned().unwrap();
+    let mut command = std::process::Command::new(tool("cloudflared"));
+    command
+        .envs(lab.stand_in.environment())
+        .env("TUNNEL_TOKEN", tunnel.token())
+        .args(["tunnel", "--no-autoupdate", "run"]);
+    let connectors = || lab.cloudflare().live_connectors_of(&tunnel.id);
+    let _stranger = Process::start(&mut command, &lab.path("stranger.log"));
+    settles(|| connectors().len(), 2);
+    let before = connectors();
+    // It answers 503 until the edge has sent it the rules.
+    sleep(Duration::from_secs(2));
+
+    let load = Load::start(&lab, "app.example.com");
+    let change = json!({"spec": {"tunnelSecret": {"value": TUNNEL_SECRET}}});
+    lab.cluster
+        .patch("CloudflareTunnel", DEFAULT_TUNNEL, change);
+    let old_ones = || connectors().intersection(&before).count();
+    settles(old_ones, 1);
+    load.assert_lossless(&lab);
+
+    sleep(Duration::from_secs(50));
+    settles(old_ones, 0);
+    assert_eq!(connectors().len(), 1);
+    lab.expect("app.example.com", "app");
 }

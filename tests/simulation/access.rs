@@ -125,8 +125,8 @@ async fn an_application_that_changes_hands_is_not_deleted_by_its_old_policy() {
 
 #[tokio::test(start_paused = true)]
 async fn a_failed_or_partial_list_is_read_once_and_leads_to_no_write() {
-    // The client tries a read that gets no answer three times.
-    for (failure, reads) in [(Failure::ShortPage, 1), (Failure::Status(502), 3)] {
+    // The client tries a read that gets no answer three times. After a short page it asks for the next.
+    for (failure, reads) in [(Failure::ShortPage, 2), (Failure::Status(502), 3)] {
         let mut install = Install::new(Duration::ZERO).await;
         install.put("a", 0..2);
         install.put("b", 2..4);

@@ -92,9 +92,7 @@ fn person_adds_a_pool(state: &mut State) {
     let Some(balancer) = state.balancing.balancers.first().cloned() else {
         return;
     };
-    let path = format!("/accounts/{ACCOUNT}/load_balancers/pools");
-    let fields = json!({"name": "theirs", "origins": [{"name": "a", "address": "198.51.100.1"}]});
-    let pool = state.as_person("POST", &path, fields).unwrap();
+    let pool = state.add_pool("theirs");
 
     let mut pools = vec![&pool["id"]];
     pools.extend(items(&balancer["default_pools"]));

@@ -13,6 +13,8 @@ use serde_json::{Value, json};
 
 /// How much of the hostname goes into a pool's name.
 const READABLE_LENGTH: usize = 30;
+/// A pool with no region is probed from every data centre, which only the largest plan allows.
+const DEFAULT_REGION: &str = "WEU";
 
 impl<J: Journal<BalancerMemory>> Run<'_, J> {
     /// The pools or monitors among `listed` that this cluster made for `host`, oldest first.
@@ -41,7 +43,12 @@ impl<J: Journal<BalancerMemory>> Run<'_, J> {
             .await?;
 
         let existing = self.ours(pools, host).first().copied();
-        let wanted = wanted_pool(self.owner, member, &monitor["id"]);
+        let mut wanted = wanted_pool(self.owner, member, &monitor["id"]);
+        if !member.monitor.regions.is_empty() {
+            wanted["check_regions"] = json!(member.monitor.regions);
+        } else if existing.is_none() {
+            wanted["check_regions"] = json!([DEFAULT_REGION]);
+        }
         let pool = self
             .keep(calls, Collection::Pools, host, existing, wanted)
             .await?;

@@ -132,12 +132,14 @@ impl Client {
             }
             total = info.total_count;
 
-            let is_last_page = batch.len() < info.per_page.unwrap_or(page_size).max(1);
+            let is_empty = batch.is_empty();
+            let is_short = batch.len() < info.per_page.unwrap_or(page_size).max(1);
             items.extend(batch);
+            // A page can be short and yet not the last, so the total decides where there is one.
             match total {
                 Some(total) if items.len() >= total => return Ok(items),
-                Some(_) if is_last_page => return Err(incomplete()),
-                None if is_last_page => return Ok(items),
+                Some(_) if is_empty => return Err(incomplete()),
+                None if is_short => return Ok(items),
                 _ => {}
             }
         }
@@ -152,7 +154,10 @@ impl Client {
     }
 
     async fn get_json(&self, url: &str) -> anyhow::Result<Value> {
-        let request = Request::get(url).body(Bytes::new())?;
+        // Cloudflare's edge turns away a request that has no User-Agent.
+        let request = Request::get(url)
+            .header(header::USER_AGENT, USER_AGENT)
+            .body(Bytes::new())?;
         let reply = timeout(CALL_TIMEOUT, self.transport.send(request)).await??;
         let status = reply.status();
         ensure!(status.is_success(), "the answer is {status}");

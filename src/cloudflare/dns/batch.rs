@@ -131,14 +131,14 @@ fn body(batch: &[&Step]) -> Value {
     let mut puts = Vec::new();
     let mut posts = Vec::new();
     for step in batch {
-        for record in &step.deletes {
+        for record in step.deleted() {
             deletes.push(json!({"id": record.id}));
         }
         let Some(draft) = &step.write else {
             continue;
         };
         let mut fields = draft.body();
-        match &step.replaces {
+        match step.updated() {
             Some(record) => {
                 fields["id"] = json!(record.id);
                 puts.push(fields);

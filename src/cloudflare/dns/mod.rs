@@ -9,6 +9,7 @@
 //! [`Syncer::pass`] runs all of this. Only `zone` and `batch` make calls.
 
 mod batch;
+mod delegation;
 mod foreign;
 mod guard;
 mod outcome;

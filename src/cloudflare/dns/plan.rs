@@ -4,6 +4,7 @@
 //! wants something else. A record whose object is merely missing stays, because a rebuilt cluster
 //! has not applied it yet.
 
+use super::delegation;
 use super::foreign::{self, ByName};
 use super::record::{Draft, Ownership, Record};
 use super::step::Step;
@@ -11,7 +12,7 @@ use super::wants::{Placed, Wants, desired};
 use crate::api::condition::PENDING;
 use crate::cloudflare::Error;
 use crate::cloudflare::mark::Owner;
-use crate::model::dns::{Desired, Intent, RecordValue, is_address};
+use crate::model::dns::{Desired, Intent, RecordValue, is_address, shares_traffic};
 use crate::model::fault::CloudflareFault;
 use crate::model::{Fault, Key};
 use std::collections::{BTreeMap, HashMap, HashSet};
@@ -203,6 +204,7 @@ impl<'a> Planner<'a> {
 
     /// Grants a request its name, with the record to keep or update and those that must make way.
     fn allot(&mut self, request: Request<'a>) -> Result<Allotment<'a>, Fault> {
+        self.check_delegations(request)?;
         for earlier in self.granted.get(request.name()).into_iter().flatten() {
             if clash(&earlier.desired.value, &request.desired.value) {
                 return Err(request.lost_to(earlier.key()));
@@ -244,6 +246,33 @@ impl<'a> Planner<'a> {
         })
     }
 
+    /// Without the zone's name a delegation looks like the apex, so it is left to Cloudflare to refuse.
+    fn check_delegations(&self, request: Request) -> Result<(), CloudflareFault> {
+        let Some(apex) = self.wants.zone_name(self.zone) else {
+            return Ok(());
+        };
+        let wanted = delegation::Wanted {
+            apex,
+            name: request.name(),
+            record_type: &request.desired.value.r#type,
+            servers: self.name_servers_beside(request),
+            object: &request.placed.object,
+        };
+        wanted.check(&self.by_name)
+    }
+
+    fn name_servers_beside(&self, request: Request) -> Vec<&'a str> {
+        let is_delegation = |request: &Request| request.desired.value.r#type == "NS";
+        if !is_delegation(&request) {
+            return Vec::new();
+        }
+        let requests = self.wants.in_zone(self.zone).filter_map(Request::new);
+        requests
+            .filter(|other| is_delegation(other) && other.name() == request.name())
+            .map(|other| other.desired.value.content.as_str())
+            .collect()
+    }
+
     /// Judges a record at the request's name that this install wrote for `object`.
     fn judge_ours(
         &self,
@@ -270,7 +299,7 @@ impl<'a> Planner<'a> {
         let desired = request.desired;
         let value = &desired.value;
         // Cloudflare would allow both records, but each would get some of the other's visitors.
-        let shares_traffic = record.value.r#type == value.r#type && is_address(&value.r#type);
+        let is_rival = record.value.r#type == value.r#type && shares_traffic(&value.r#type);
         let was_repointed = match &record.ownership {
             Ownership::Repointed { object } => *object == request.placed.object,
             _ => false,
@@ -278,7 +307,7 @@ impl<'a> Planner<'a> {
         let is_inherited = record.ownership == Ownership::Unmarked
             && desired.inherited_id.as_ref() == Some(&record.id);
         let is_in_the_way =
-            clash(&record.value, value) || shares_traffic || was_repointed || is_inherited;
+            clash(&record.value, value) || is_rival || was_repointed || is_inherited;
         if !is_in_the_way {
             return Ok(Verdict::Coexist);
         }

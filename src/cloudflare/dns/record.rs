@@ -4,6 +4,7 @@ use crate::cloudflare::compare::text;
 use crate::cloudflare::mark::{Owner, RecordMark};
 use crate::model::dns::{RecordValue, Takeover, quote, unquote};
 use crate::model::hostname::normalise;
+use crate::model::record_data::Layout;
 use itertools::Itertools;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -48,6 +49,7 @@ pub struct Listed {
     r#type: String,
     content: Option<String>,
     data: Option<Value>,
+    priority: Option<u16>,
     proxied: Option<bool>,
     ttl: Option<i32>,
     comment: Option<String>,
@@ -65,7 +67,11 @@ pub struct Draft {
 
 impl Listed {
     pub fn read(self, owner: &Owner) -> Record {
-        let content = spell_content(&self.r#type, self.content.unwrap_or_default(), self.data);
+        let data = match self.r#type.as_str() {
+            "MX" => Some(json!({"priority": self.priority, "content": self.content})),
+            _ => self.data,
+        };
+        let content = spell_content(&self.r#type, self.content.unwrap_or_default(), data);
         let mut settings = self.settings.unwrap_or_default();
         settings.retain(|_, setting| *setting == true);
         let value = RecordValue {
@@ -94,12 +100,16 @@ fn spell_name(name: &str) -> String {
 
 /// Spells a record's content as [`RecordValue`] has it, so that equal values compare equal.
 fn spell_content(r#type: &str, content: String, data: Option<Value>) -> String {
+    if let (Some(layout), Some(data)) = (Layout::of(r#type), &data) {
+        let row = layout.row(|name| &data[name]);
+        return layout.spell(&row).unwrap_or(row);
+    }
     match (r#type, data) {
         ("AAAA", _) => match content.parse::<Ipv6Addr>() {
             Ok(address) => address.to_string(),
             Err(_) => content,
         },
-        ("CNAME", _) => spell_name(&content),
+        ("CNAME" | "NS" | "PTR", _) => spell_name(&content),
         ("TXT", _) => unquote(&content),
         ("CAA", Some(data)) => {
             let tag = text(&data["tag"]);
@@ -163,14 +173,17 @@ impl Draft {
         for setting in &value.settings {
             body["settings"][setting] = true.into();
         }
-        if value.r#type == "CAA"
-            && let Some(data) = caa_data(&value.content)
-        {
-            body["data"] = data;
-        } else if value.r#type == "TXT" {
-            body["content"] = json!(quote(&value.content));
-        } else {
-            body["content"] = json!(value.content);
+        let layout = Layout::of(&value.r#type);
+        let fields = layout.and_then(|layout| layout.parse(&value.content));
+        match (value.r#type.as_str(), fields) {
+            ("MX", Some(fields)) => {
+                body["priority"] = fields["priority"].clone();
+                body["content"] = fields["content"].clone();
+            }
+            (_, Some(fields)) => body["data"] = fields.into(),
+            ("CAA", _) => body["data"] = json!(caa_data(&value.content)),
+            ("TXT", _) => body["content"] = json!(quote(&value.content)),
+            _ => body["content"] = json!(value.content),
         }
         body
     }

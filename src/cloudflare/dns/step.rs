@@ -10,7 +10,7 @@ use crate::model::dns::RecordValue;
 pub struct Step {
     pub key: Key,
     pub write: Option<Draft>,
-    /// The record that `write` updates in place.
+    /// The record that `write` takes the place of.
     pub replaces: Option<Record>,
     pub deletes: Vec<Record>,
 }
@@ -29,9 +29,22 @@ impl Step {
         self.write.is_some() && self.replaces.is_none()
     }
 
+    /// The record that can be updated in place. Cloudflare does not change a record's type.
+    pub fn updated(&self) -> Option<&Record> {
+        let draft = self.write.as_ref()?;
+        let old = self.replaces.as_ref()?;
+        (old.value.r#type == draft.value.r#type).then_some(old)
+    }
+
+    /// The records whose ids cease to exist.
+    pub fn deleted(&self) -> impl Iterator<Item = &Record> {
+        let of_other_type = self.replaces.iter().filter(|_| self.updated().is_none());
+        self.deletes.iter().chain(of_other_type)
+    }
+
     /// How many of a batch's operations the step takes up.
     pub fn size(&self) -> usize {
-        self.deletes.len() + usize::from(self.write.is_some())
+        self.deleted().count() + usize::from(self.write.is_some())
     }
 
     /// The deletions, and then the write.

@@ -67,7 +67,12 @@ impl<'a> Wants<'a> {
 
     /// Whether the token sees the zone, and so its name.
     pub fn can_read(&self, zone: &str) -> bool {
-        self.zones.iter().any(|known| known.id == zone)
+        self.zone_name(zone).is_some()
+    }
+
+    pub fn zone_name(&self, zone: &str) -> Option<&str> {
+        let known = self.zones.iter().find(|known| known.id == zone)?;
+        Some(&known.name)
     }
 }
 

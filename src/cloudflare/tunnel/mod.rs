@@ -1,6 +1,7 @@
 //! One tunnel at Cloudflare: finding or making it, keeping it as wanted, and removing it.
 
 mod locate;
+mod rotation;
 mod routes;
 mod rules;
 mod secret;
@@ -12,7 +13,7 @@ use crate::api::tunnel::{NetworkRoute, TunnelMemory, TunnelSeen};
 use crate::model::fault::CloudflareFault;
 use crate::model::{Fault, Key, Secret};
 use crate::translate::serve::tunnel::RulesPlan;
-use serde::Deserialize;
+use serde::{Deserialize, de::IgnoredAny};
 use serde_json::json;
 
 #[derive(Clone, Debug, Hash)]
@@ -73,12 +74,8 @@ struct Tunnel {
 
 #[derive(Deserialize)]
 struct Connector {
-    conns: Option<Vec<Connection>>,
-}
-
-#[derive(Deserialize)]
-struct Connection {
-    is_pending_reconnect: Option<bool>,
+    id: String,
+    conns: Option<Vec<IgnoredAny>>,
 }
 
 impl Wanted {
@@ -121,10 +118,7 @@ impl Tunnel {
 
 impl Connector {
     fn live_connections(&self) -> usize {
-        let connections = self.conns.iter().flatten();
-        connections
-            .filter(|connection| connection.is_pending_reconnect != Some(true))
-            .count()
+        self.conns.as_ref().map_or(0, Vec::len)
     }
 }
 
@@ -197,6 +191,7 @@ impl<J: Journal<TunnelMemory>> Run<'_, J> {
         let mut refusals = Vec::new();
         set_aside(self.rename(calls, &mut tunnel).await, &mut refusals)?;
         set_aside(self.set_secret(calls, &mut token).await, &mut refusals)?;
+        set_aside(self.evict_old_connectors(calls).await, &mut refusals)?;
 
         let needs_rules = if tunnel.is_remote() {
             recent.is_none_or(|(before, _)| !before.has_rules_of(wanted))
@@ -212,9 +207,9 @@ impl<J: Journal<TunnelMemory>> Run<'_, J> {
             set_aside(self.sync_routes(calls, routes).await, &mut refusals)?;
         }
 
-        let connectors: Option<Vec<Connector>> = self.client.call(calls.connectors()).await?;
+        let connectors = self.connectors(calls).await?;
         Ok(Synced {
-            seen: tunnel.into_seen(&connectors.unwrap_or_default()),
+            seen: tunnel.into_seen(&connectors),
             token,
             faults: refusals.iter().map(Error::fault).collect(),
         })
@@ -292,27 +287,8 @@ impl<J: Journal<TunnelMemory>> Run<'_, J> {
         Ok(())
     }
 
-    /// Gives the tunnel the secret that the object asks for, which changes its token.
-    async fn set_secret(
-        &mut self,
-        calls: TunnelCalls<'_>,
-        token: &mut Secret,
-    ) -> Result<(), Error> {
-        let Some(wanted_secret) = &self.wanted.secret else {
-            return Ok(());
-        };
-        if secret::is_in_token(wanted_secret, token) {
-            return Ok(());
-        }
-
-        let change = Change::new(Action::Update, "tunnel", self.wanted.name_or_default());
-        self.changes.push(change.with_detail("set its secret"));
-        if self.client.is_dry_run() {
-            return Ok(());
-        }
-        let fields = json!({"tunnel_secret": wanted_secret});
-        self.client.perform(calls.patch(fields)).await?;
-        *token = self.client.call(calls.token()).await?;
-        Ok(())
+    async fn connectors(&self, calls: TunnelCalls<'_>) -> Result<Vec<Connector>, Error> {
+        let listed: Option<Vec<Connector>> = self.client.call(calls.connectors()).await?;
+        Ok(listed.unwrap_or_default())
     }
 }

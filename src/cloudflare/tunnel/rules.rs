@@ -35,7 +35,7 @@ impl<J: Journal<TunnelMemory>> Run<'_, J> {
         if current != *rules || !tunnel.is_remote() {
             let was_entered_for_us = self.memory.is_given() && rules.can_replace(&current);
             let loses_nothing = self.wrote(&current)
-                || current == *rules
+                || rules.has_effect_of(&current)
                 || current.is_blank()
                 || was_entered_for_us;
             if self.is_adopted() && !loses_nothing && !self.wanted.take_over_rules {

@@ -19,7 +19,7 @@ pub enum CloudflareFault {
     #[strum(serialize = "InvalidApiToken")]
     #[error(
         "the API token is not valid ({refusal}); replace it with an API token, not a tunnel token \
-         or a global key"
+         or a global key. If the token has an IP filter, add this site's address to it"
     )]
     RefusedToken { refusal: String },
 
@@ -103,6 +103,22 @@ pub enum CloudflareFault {
     )]
     ForeignRecord(Box<ForeignRecord>),
 
+    #[error(
+        "no record of {name} would be seen, since {delegation} is delegated to {server}; make the \
+         record there, or remove the NS records of {delegation}"
+    )]
+    Delegated {
+        name: String,
+        delegation: String,
+        server: String,
+    },
+
+    #[error(
+        "this NS record would hide the {record_type} record of {name}; remove that one first, or \
+         delegate another name"
+    )]
+    WouldHide { name: String, record_type: String },
+
     #[error("{refusal}; remove records from the zone, use a wildcard, or change its plan")]
     ZoneFull { refusal: String },
 
@@ -183,6 +199,12 @@ pub enum CloudflareFault {
     AwaitingPlainRecord { host: Host },
 
     // Access.
+    #[error(
+        "the account has no Zero Trust team ({refusal}); open Zero Trust in Cloudflare's dashboard, \
+         choose a team name and a plan, and add a login method"
+    )]
+    NoZeroTrustTeam { refusal: String },
+
     #[strum(serialize = "NoZone")]
     #[error(
         "the token sees no zone for {host} in this policy's account; add it, or use a policy for \

@@ -5,7 +5,7 @@ use crate::model::Key;
 #[derive(Clone, Debug, thiserror::Error, strum::IntoStaticStr)]
 pub enum DnsFault {
     #[strum(serialize = "InvalidRecord")]
-    #[error("set one of aRecord, aaaaRecord, caaRecord, cnameRecord and txtRecord")]
+    #[error("set one kind of record, such as aRecord, cnameRecord, mxRecord or txtRecord")]
     NoRecordChosen,
 
     #[strum(serialize = "InvalidRecord")]
@@ -34,6 +34,17 @@ pub enum DnsFault {
     #[strum(serialize = "InvalidRecord")]
     #[error("a CAA record needs data with flags, a tag such as issue, and a value")]
     InvalidCaa,
+
+    #[strum(serialize = "InvalidRecord")]
+    #[error(
+        "content {content:?} does not fit the type {record_type}; write {fields}, as in {example:?}"
+    )]
+    InvalidFields {
+        content: String,
+        record_type: &'static str,
+        fields: String,
+        example: &'static str,
+    },
 
     #[strum(serialize = "InvalidRecord")]
     #[error("a {record_type} record cannot be proxied; remove proxied")]

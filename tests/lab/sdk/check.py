@@ -39,7 +39,8 @@ def balancers(api, account):
     zone, balancing = next(iter(api.zones.list(name="example.org"))).id, api.load_balancers
     monitor = balancing.monitors.create(account_id=account, type="https", expected_codes="2xx", header={"Host": ["a"]})
     origins = [{"name": "a", "address": "a.example.net", "weight": 0.5}]
-    pool = balancing.pools.create(account_id=account, name="a", origins=origins, monitor=monitor.id)
+    regions = {"check_regions": ["WEU"]}
+    pool = balancing.pools.create(account_id=account, name="a", origins=origins, monitor=monitor.id, extra_body=regions)
     made = balancing.create(zone_id=zone, name="lb.example.org", default_pools=[pool.id], fallback_pool=pool.id)
     assert (made.proxied, made.steering_policy, monitor.interval, pool.origins[0].enabled) == (False, "", 60, True)
     edited = balancing.edit(made.id, zone_id=zone, random_steering={"pool_weights": {pool.id: 0.3}})
@@ -59,7 +60,9 @@ def records(api, _account):
     with refused(400, 81053):
         dns.create(zone_id=zone, type="A", name="app", content="192.0.2.1", ttl=1)
     assert dns.edit(made.id, zone_id=zone, type="CNAME", name="app", ttl=1, comment="note").proxied
-    assert not dns.update(made.id, zone_id=zone, type="A", name="app", content="192.0.2.1", ttl=60).proxied
+    assert not dns.update(made.id, zone_id=zone, type="CNAME", name="app", content="example.net", ttl=60).proxied
+    with refused(400, 1004):
+        dns.update(made.id, zone_id=zone, type="A", name="app", content="192.0.2.1", ttl=60)
     posts = [
         {"type": "AAAA", "name": "six", "content": "2001:DB8:0::1", "ttl": 1},
         {"type": "TXT", "name": "@", "content": "hello", "ttl": 1},
@@ -69,7 +72,7 @@ def records(api, _account):
         dns.batch(zone_id=zone, deletes=[{"id": made.id}], posts=[*posts, posts[0]])
     assert [record.id for record in dns.list(zone_id=zone)] == [made.id], "a batch is one transaction"
     batch = dns.batch(zone_id=zone, posts=posts)
-    assert [record.content for record in batch.posts] == ["2001:db8::1", '"hello"', '0 issue "ca.test"']
+    assert [record.content for record in batch.posts] == ["2001:db8::1", "hello", '0 issue "ca.test"']
     assert len(list(dns.list(zone_id=zone, per_page=3))) == 4
     assert dns.delete(made.id, zone_id=zone).id == made.id
     with refused(404, 81044):

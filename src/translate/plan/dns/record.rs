@@ -9,6 +9,7 @@ use crate::model::dns::{
     Desired, Intent, RecordValue, Takeover, Want, is_address, tunnel_target, unquote,
 };
 use crate::model::fault::DnsFault;
+use crate::model::record_data::Layout;
 use crate::model::{Fault, Key, hostname};
 use crate::translate::snapshot::{Metadata, Snapshot};
 use std::collections::BTreeSet;
@@ -150,11 +151,20 @@ fn target_of_tunnel(snapshot: &Snapshot, key: Key) -> Result<Target, DnsFault> {
     Err(DnsFault::AwaitingTunnel { tunnel: key })
 }
 
-fn content(choice: &RecordChoice, record_type: &str, text: &str) -> Result<String, Fault> {
+fn content(choice: &RecordChoice, record_type: &'static str, text: &str) -> Result<String, Fault> {
+    if let Some(layout) = Layout::of(record_type) {
+        let invalid = || DnsFault::InvalidFields {
+            content: text.into(),
+            record_type,
+            fields: layout.describe(),
+            example: layout.example,
+        };
+        return Ok(layout.spell(text).ok_or_else(invalid)?);
+    }
     let content = match record_type {
         "A" => ipv4_content(text)?,
         "AAAA" => ipv6_content(text)?,
-        "CNAME" => hostname::normalise(text)?,
+        "CNAME" | "NS" | "PTR" => hostname::normalise(text)?,
         "CAA" => {
             let data = choice.caa_record.as_ref().and_then(|caa| caa.data.as_ref());
             caa_content(data, text)?
@@ -308,6 +318,7 @@ mod tests {
             "cannot be proxied",
         );
         refuses("txtRecord", "content: a, ttl: 5", "ttl is 5");
+        refuses("mxRecord", "content: a.test", "priority, target, as in");
         refuses("caaRecord", "content: 256 issue ca", "needs data");
     }
 

@@ -19,8 +19,8 @@ pub const TEAM_DOMAIN: &str = "lab.cloudflareaccess.com";
 pub const KEYS_PATH: &str = "/cdn-cgi/access/certs";
 const TOKEN_SECONDS: i64 = 3600;
 
-#[derive(Default)]
 pub struct Access {
+    /// An account that has no Zero Trust team has none.
     pub team_domain: String,
     pub applications: Vec<Value>,
     pub policies: Vec<Value>,
@@ -40,6 +40,20 @@ struct Visitor<'a> {
     service_token: Option<&'a Value>,
     address: IpAddr,
     country: &'a str,
+}
+
+impl Default for Access {
+    fn default() -> Self {
+        Self {
+            team_domain: TEAM_DOMAIN.into(),
+            applications: Vec::new(),
+            policies: Vec::new(),
+            service_tokens: Vec::new(),
+            country: String::new(),
+            keys: Vec::new(),
+            logins: BTreeMap::new(),
+        }
+    }
 }
 
 impl Access {

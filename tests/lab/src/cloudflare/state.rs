@@ -45,6 +45,8 @@ impl Permission {
 pub struct Token {
     pub accounts: Vec<String>,
     pub permissions: Vec<Permission>,
+    /// The token's IP filter leaves out the address that calls.
+    pub is_filtered: bool,
     pub(super) recent_calls: VecDeque<Instant>,
     pub(super) blocked_until: Option<Instant>,
 }
@@ -148,6 +150,8 @@ pub struct Injected {
 #[derive(Clone, Default)]
 pub struct Balancing {
     pub is_unsubscribed: bool,
+    /// Any other plan probes from one region, at most once a minute.
+    pub is_enterprise: bool,
     pub monitors: Vec<Value>,
     pub pools: Vec<Value>,
     pub balancers: Vec<Value>,
@@ -170,7 +174,7 @@ pub struct State {
     pub connections: Vec<Connection>,
     pub log: Vec<Call>,
     pub failures: Vec<Injected>,
-    /// This lowers every endpoint's largest page.
+    /// No page has more entries than this, though `per_page` still says what was asked for.
     pub page_limit: usize,
     /// How long a new connector is sent requests before it is sent its rules.
     pub config_delay: Duration,
@@ -294,8 +298,18 @@ impl State {
     /// Makes a record as a person would in the dashboard.
     pub fn add_record(&mut self, zone: &str, r#type: &str, name: &str, content: &str) -> Value {
         let path = format!("/zones/{}/dns_records", self.zone(zone).id);
-        let record = json!({"type": r#type, "name": name, "content": content, "ttl": 1});
+        let mut record = json!({"type": r#type, "name": name, "content": content, "ttl": 1});
+        if r#type == "MX" {
+            record["priority"] = json!(10);
+        }
         self.as_person("POST", &path, record).unwrap()
+    }
+
+    /// Makes a pool as a person would in the dashboard.
+    pub fn add_pool(&mut self, name: &str) -> Value {
+        let path = format!("/accounts/{ACCOUNT}/load_balancers/pools");
+        let pool = json!({"name": name, "origins": [{"name": "a", "address": "198.51.100.1"}]});
+        self.as_person("POST", &path, pool).unwrap()
     }
 
     /// Changes a record as a person would in the dashboard.

@@ -43,6 +43,9 @@ pub fn handle(
     collection: &str,
     path: &[&str],
 ) -> Outcome {
+    if state.access.team_domain.is_empty() {
+        return refuse(403, 9999, "access.api.error.not_enabled");
+    }
     if collection == "organizations" {
         request.require(account, Permission::Team)?;
         return success(json!({"name": "lab", "auth_domain": state.access.team_domain}));

@@ -46,7 +46,12 @@ impl Kind {
                 "timeout": 5,
                 "retries": 2,
             }),
-            Self::Pool => json!({"enabled": true, "minimum_origins": 1, "origins": []}),
+            Self::Pool => json!({
+                "enabled": true,
+                "check_regions": null,
+                "minimum_origins": 1,
+                "origins": [],
+            }),
             Self::Balancer => json!({
                 "enabled": true,
                 "proxied": false,
@@ -83,7 +88,7 @@ pub fn handle(
     in_scope.retain(|object| object["scope"] == scope);
     let [id, part @ ..] = path else {
         return match request.method {
-            "GET" => request.page(in_scope, PAGES),
+            "GET" => request.page(in_scope.into_iter().map(show), PAGES),
             "POST" if in_scope.len() >= MAX_OBJECTS => invalid("the subscription allows no more"),
             "POST" => {
                 let object = new_object(state, kind, scope);
@@ -96,7 +101,7 @@ pub fn handle(
         return refuse(404, 1001, "Object not found");
     };
     match (request.method, part) {
-        ("GET", []) => success(object),
+        ("GET", []) => success(show(object)),
         ("GET", ["health"]) => success(show_health(&state.balancing, id)),
         ("PATCH", []) => write(state, kind, object, request.body, &in_scope),
         ("DELETE", []) => delete(&mut state.balancing, kind, id),
@@ -144,10 +149,11 @@ fn write(
         return invalid("the name is not unique");
     }
     match kind {
-        Kind::Monitor => check_monitor(&object)?,
+        Kind::Monitor => check_monitor(&state.balancing, &object)?,
         Kind::Pool => {
             fill_in_origins(&mut object);
             check_pool(state, &object)?;
+            check_regions(&state.balancing, &object)?;
         }
         Kind::Balancer => check_balancer(state, &object)?,
     }
@@ -160,7 +166,15 @@ fn write(
         Some(stored) => *stored = object.clone(),
         None => objects.push(object.clone()),
     }
-    success(object)
+    success(show(object))
+}
+
+/// The scope is the stand-in's own note.
+fn show(mut object: Value) -> Value {
+    if let Some(fields) = object.as_object_mut() {
+        fields.remove("scope");
+    }
+    object
 }
 
 fn delete(balancing: &mut Balancing, kind: Kind, id: &str) -> Outcome {
@@ -177,10 +191,22 @@ fn delete(balancing: &mut Balancing, kind: Kind, id: &str) -> Outcome {
     success(json!({"id": id}))
 }
 
-fn check_monitor(monitor: &Value) -> Result<(), Refusal> {
+fn check_monitor(balancing: &Balancing, monitor: &Value) -> Result<(), Refusal> {
+    let least = if balancing.is_enterprise { 10 } else { 60 };
     match monitor["interval"].as_u64() {
-        Some(15..=3600) => Ok(()),
-        _ => invalid("interval is not in range [15, 3600]"),
+        Some(seconds) if (least..=3600).contains(&seconds) => Ok(()),
+        _ => invalid(&format!("interval is not in range [{least}, 3600]")),
+    }
+}
+
+fn check_regions(balancing: &Balancing, pool: &Value) -> Result<(), Refusal> {
+    if balancing.is_enterprise || pool["monitor"].is_null() {
+        return Ok(());
+    }
+    match items(&pool["check_regions"]).len() {
+        0 => invalid("Probing from every data centre is not allowed with this subscription"),
+        1 => Ok(()),
+        _ => invalid("the subscription allows one region to probe from"),
     }
 }
 

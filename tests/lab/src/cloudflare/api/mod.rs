@@ -126,6 +126,11 @@ impl State {
     fn perform(&mut self, call: &Call) -> Outcome {
         let is_malformed = call.token.is_empty() || call.token.contains([' ', '"']);
         match self.tokens.get(&call.token).cloned() {
+            Some(token) if token.is_filtered => refuse(
+                403,
+                9109,
+                "Cannot use the access token from location: 192.0.2.10",
+            ),
             Some(token) => self.route(&token, &call.method, &call.path, &call.body),
             None if is_malformed => refuse(400, 6003, "Invalid request headers"),
             None => refuse(403, 9109, "Invalid access token"),

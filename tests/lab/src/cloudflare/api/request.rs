@@ -56,13 +56,14 @@ impl ApiRequest<'_> {
             return refuse(400, 1001, message);
         }
 
+        let asked = size;
         let size = size.min(self.page_limit);
         let all: Vec<Value> = all.into_iter().collect();
         let skipped = (page - 1).saturating_mul(size);
         let entries: Vec<_> = all.iter().skip(skipped).take(size).collect();
         let info = json!({
             "page": page,
-            "per_page": size,
+            "per_page": asked,
             "count": entries.len(),
             "total_count": all.len(),
             "total_pages": all.len().div_ceil(size),

@@ -217,7 +217,7 @@ fn delete(state: &mut State, index: usize) -> Value {
 
 fn show_connectors(state: &State, tunnel: &str) -> Value {
     let mut by_connector: BTreeMap<&str, Vec<&Connection>> = BTreeMap::new();
-    for connection in state.connections_of(tunnel) {
+    for connection in state.connections_of(tunnel).filter(|one| one.is_live()) {
         by_connector
             .entry(&connection.connector)
             .or_default()
@@ -241,7 +241,7 @@ fn show_connection(connection: &Connection) -> Value {
         "client_id": connection.connector,
         "colo_name": "LAB",
         "opened_at": connection.opened_at,
-        "is_pending_reconnect": !connection.is_live(),
+        "is_pending_reconnect": false,
     })
 }
 
@@ -264,6 +264,7 @@ fn configure(tunnel: &mut Tunnel, config: &Value) -> Outcome {
     }
     tunnel.config = config.clone();
     tunnel.config["warp-routing"] = json!({"enabled": false});
+    tunnel.config["__configuration_flags"] = json!({"no-autoupdate": "true"});
     tunnel.remote = true;
     tunnel.version += 1;
     success(show_configuration(tunnel))

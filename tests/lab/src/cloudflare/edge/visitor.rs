@@ -98,6 +98,9 @@ fn answer_at_edge(
     }
     let access = &mut cloudflare.state().access;
     if host == access.team_domain && request.uri().path() == KEYS_PATH {
+        if !request.headers().contains_key(header::USER_AGENT) {
+            return Some(respond(403, "error code: 1010\n"));
+        }
         return Some(respond(200, access.published_keys().to_string()));
     }
     let path = request.uri().path().to_owned();

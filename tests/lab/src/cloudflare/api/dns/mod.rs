@@ -1,5 +1,6 @@
 //! The DNS records of a zone: listing, writing, and the conflicts between records.
 
+mod data;
 mod record;
 
 use super::request::{ApiRequest, PageSize};
@@ -100,6 +101,10 @@ impl Editor<'_> {
 
     fn replace(&mut self, id: &str, written: &Value) -> Result<Value, Refusal> {
         let index = self.find(id)?;
+        if written["type"] != self.zone.records[index]["type"] {
+            // Cloudflare has announced the refusal, but not its code.
+            return refuse(400, 1004, "The type of a DNS record cannot be changed.");
+        }
         let mut record = normalise(self.zone, written)?;
         record["id"] = json!(id);
         record["created_on"] = self.zone.records[index]["created_on"].clone();
@@ -121,8 +126,18 @@ impl Editor<'_> {
 
     fn check_conflicts(&self, record: &Value) -> Result<(), Refusal> {
         for other in &self.zone.records {
-            if other["name"] == record["name"] && other["id"] != record["id"] {
+            if other["id"] == record["id"] {
+                continue;
+            }
+            let is_apex = other["name"] == self.zone.name;
+            if other["name"] == record["name"] {
                 check_may_share_a_name(record, other)?;
+            }
+            if other["type"] == "NS" && !is_apex {
+                check_delegation(record, other)?;
+            }
+            if record["type"] == "NS" && other["name"] == record["name"] && !is_apex {
+                check_delegation(other, record)?;
             }
         }
         Ok(())
@@ -168,15 +183,28 @@ impl Editor<'_> {
 fn check_may_share_a_name(record: &Value, other: &Value) -> Result<(), Refusal> {
     let types = [text(&record["type"]), text(&other["type"])];
     let is_same_type = record["type"] == other["type"];
-    if is_same_type && record["content"] == other["content"] {
+    let is_same_answer =
+        record["content"] == other["content"] && record["priority"] == other["priority"];
+    if is_same_type && is_same_answer {
         return refuse(400, 81058, "An identical record already exists.");
     }
     if types.contains(&"CNAME") && types.into_iter().all(is_address) {
         let message = "An A, AAAA, or CNAME record with that host already exists.";
         return refuse(400, 81053, message);
     }
-    if types.contains(&"NS") && !is_same_type {
+    Ok(())
+}
+
+/// Only glue may lie beneath a delegation, and only NS and DS records beside it.
+fn check_delegation(record: &Value, delegation: &Value) -> Result<(), Refusal> {
+    let record_type = text(&record["type"]);
+    if record["name"] == delegation["name"] && !matches!(record_type, "NS" | "DS") {
         return refuse(400, 81056, "NS records with that host already exist.");
+    }
+    let is_beneath = text(&record["name"]).ends_with(&format!(".{}", text(&delegation["name"])));
+    if is_beneath && !matches!(record_type, "A" | "AAAA") {
+        let message = "Cannot create a non-glue record that is beneath a delegated child zone.";
+        return refuse(400, 89018, message);
     }
     Ok(())
 }

@@ -1,5 +1,6 @@
 //! One DNS record, normalised and refused as Cloudflare does it.
 
+use super::data;
 use crate::cloudflare::api::{Refusal, refuse};
 use crate::cloudflare::state::{Zone, now};
 use crate::{items, text};
@@ -20,10 +21,19 @@ pub fn is_address(record_type: &str) -> bool {
 pub fn normalise(zone: &Zone, written: &Value) -> Result<Value, Refusal> {
     let record_type = text(&written["type"]);
     let name = full_name(zone, text(&written["name"]))?;
-    let content = content(record_type, &name, written)?;
+    let data = data::read(record_type, &written["data"])?;
+    let content = match &data {
+        Some(data) => data.content.clone(),
+        None => content(record_type, &name, written)?,
+    };
     let proxied = written["proxied"] == true;
     if proxied && !is_address(record_type) {
         return refuse(400, 9004, "This record type cannot be proxied.");
+    }
+    let is_private = |address: Ipv4Addr| address.is_loopback() || address.is_private();
+    let is_proxiable = is_address(record_type) && !content.parse().is_ok_and(is_private);
+    if proxied && !is_proxiable {
+        return refuse(400, 9003, "Target is not allowed for a proxied record.");
     }
     let ttl = if proxied {
         AUTOMATIC
@@ -36,7 +46,7 @@ pub fn normalise(zone: &Zone, written: &Value) -> Result<Value, Refusal> {
         "name": name,
         "type": record_type,
         "content": content,
-        "proxiable": is_address(record_type),
+        "proxiable": is_proxiable,
         "proxied": proxied,
         "ttl": ttl,
         "comment": comment,
@@ -51,8 +61,15 @@ pub fn normalise(zone: &Zone, written: &Value) -> Result<Value, Refusal> {
             record["settings"]["flatten_cname"] = json!(is_flattened);
         }
         "CAA" => record["data"] = written["data"].clone(),
-        "MX" => record["priority"] = json!(written["priority"].as_u64().unwrap_or(10)),
+        "MX" if !written["priority"].is_u64() => {
+            return refuse(400, 9100, "priority is a required field.");
+        }
+        "MX" => record["priority"] = written["priority"].clone(),
+        "SRV" => record["priority"] = written["data"]["priority"].clone(),
         _ => {}
+    }
+    if let Some(data) = data {
+        record["data"] = data.fields;
     }
     Ok(record)
 }
@@ -84,7 +101,8 @@ fn content(record_type: &str, name: &str, written: &Value) -> Result<String, Ref
         "A" => canonical::<Ipv4Addr>(given),
         "AAAA" => canonical::<Ipv6Addr>(given),
         "CNAME" => dns_name(given).filter(|target| target != name),
-        "MX" | "NS" => dns_name(given),
+        "MX" if given == "." => Some(given.into()),
+        "MX" | "NS" | "PTR" => dns_name(given),
         "TXT" => txt_content(given),
         "CAA" => caa_content(&written["data"]),
         _ => return refuse(400, 9004, "DNS record type is invalid."),
@@ -104,14 +122,11 @@ fn canonical<Address: FromStr + ToString>(given: &str) -> Option<String> {
     Some(address.to_string())
 }
 
+/// It is kept as it was written, with its quotes or without.
 fn txt_content(given: &str) -> Option<String> {
-    if given.is_empty() || given.len() > MAX_TXT_BYTES {
-        None
-    } else if given.starts_with('"') {
-        Some(given.into())
-    } else {
-        Some(format!("\"{given}\""))
-    }
+    (1..=MAX_TXT_BYTES)
+        .contains(&given.len())
+        .then(|| given.into())
 }
 
 fn caa_content(data: &Value) -> Option<String> {
