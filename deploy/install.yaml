@@ -1516,6 +1516,25 @@ spec:
               remoteConfig:
                 nullable: true
                 type: boolean
+              rotation:
+                description: >-
+                  A change of the tunnel's secret, after which some connectors are still to be
+                  evicted.
+                nullable: true
+                properties:
+                  oldConnectors:
+                    description: The ids of those that connected with the old secret.
+                    items:
+                      type: string
+                    type: array
+                  replacedAt:
+                    description: When a connector was first seen with the new secret, in seconds since 1970.
+                    format: int64
+                    nullable: true
+                    type: integer
+                required:
+                - oldConnectors
+                type: object
               rulesToEnter:
                 additionalProperties:
                   type: string
@@ -1805,6 +1824,447 @@ spec:
                         required:
                         - name
                         type: object
+                      type:
+                        description: If given, it must agree with the field that holds this record.
+                        nullable: true
+                        type: string
+                    required:
+                    - name
+                    type: object
+                  dsRecord:
+                    description: Its content is `KEY_TAG ALGORITHM DIGEST_TYPE DIGEST`.
+                    nullable: true
+                    properties:
+                      comment:
+                        description: Shares Cloudflare's 100 characters with the owner mark, and is cut to fit.
+                        nullable: true
+                        type: string
+                      content:
+                        nullable: true
+                        type: string
+                      name:
+                        description: A full name or, with `zoneId`, one relative to the zone (`@` is its apex).
+                        maxLength: 255
+                        minLength: 1
+                        type: string
+                      proxied:
+                        nullable: true
+                        type: boolean
+                      settings:
+                        nullable: true
+                        properties:
+                          flattenCname:
+                            default: false
+                            description: For a CNAME that is not proxied.
+                            type: boolean
+                          ipv4Only:
+                            default: false
+                            type: boolean
+                          ipv6Only:
+                            default: false
+                            type: boolean
+                        type: object
+                      tags:
+                        items:
+                          type: string
+                        type: array
+                      ttl:
+                        description: Seconds; 1 (the default) is automatic. A proxied record's is always automatic.
+                        format: int32
+                        nullable: true
+                        type: integer
+                      type:
+                        description: If given, it must agree with the field that holds this record.
+                        nullable: true
+                        type: string
+                    required:
+                    - name
+                    type: object
+                  httpsRecord:
+                    description: Its content is `PRIORITY TARGET PARAMETERS`, such as `1 . alpn=h3,h2`.
+                    nullable: true
+                    properties:
+                      comment:
+                        description: Shares Cloudflare's 100 characters with the owner mark, and is cut to fit.
+                        nullable: true
+                        type: string
+                      content:
+                        nullable: true
+                        type: string
+                      name:
+                        description: A full name or, with `zoneId`, one relative to the zone (`@` is its apex).
+                        maxLength: 255
+                        minLength: 1
+                        type: string
+                      proxied:
+                        nullable: true
+                        type: boolean
+                      settings:
+                        nullable: true
+                        properties:
+                          flattenCname:
+                            default: false
+                            description: For a CNAME that is not proxied.
+                            type: boolean
+                          ipv4Only:
+                            default: false
+                            type: boolean
+                          ipv6Only:
+                            default: false
+                            type: boolean
+                        type: object
+                      tags:
+                        items:
+                          type: string
+                        type: array
+                      ttl:
+                        description: Seconds; 1 (the default) is automatic. A proxied record's is always automatic.
+                        format: int32
+                        nullable: true
+                        type: integer
+                      type:
+                        description: If given, it must agree with the field that holds this record.
+                        nullable: true
+                        type: string
+                    required:
+                    - name
+                    type: object
+                  mxRecord:
+                    description: Its content is `PRIORITY TARGET`, such as `10 mail.example.com`.
+                    nullable: true
+                    properties:
+                      comment:
+                        description: Shares Cloudflare's 100 characters with the owner mark, and is cut to fit.
+                        nullable: true
+                        type: string
+                      content:
+                        nullable: true
+                        type: string
+                      name:
+                        description: A full name or, with `zoneId`, one relative to the zone (`@` is its apex).
+                        maxLength: 255
+                        minLength: 1
+                        type: string
+                      proxied:
+                        nullable: true
+                        type: boolean
+                      settings:
+                        nullable: true
+                        properties:
+                          flattenCname:
+                            default: false
+                            description: For a CNAME that is not proxied.
+                            type: boolean
+                          ipv4Only:
+                            default: false
+                            type: boolean
+                          ipv6Only:
+                            default: false
+                            type: boolean
+                        type: object
+                      tags:
+                        items:
+                          type: string
+                        type: array
+                      ttl:
+                        description: Seconds; 1 (the default) is automatic. A proxied record's is always automatic.
+                        format: int32
+                        nullable: true
+                        type: integer
+                      type:
+                        description: If given, it must agree with the field that holds this record.
+                        nullable: true
+                        type: string
+                    required:
+                    - name
+                    type: object
+                  nsRecord:
+                    description: Its content is the name of a name server.
+                    nullable: true
+                    properties:
+                      comment:
+                        description: Shares Cloudflare's 100 characters with the owner mark, and is cut to fit.
+                        nullable: true
+                        type: string
+                      content:
+                        nullable: true
+                        type: string
+                      name:
+                        description: A full name or, with `zoneId`, one relative to the zone (`@` is its apex).
+                        maxLength: 255
+                        minLength: 1
+                        type: string
+                      proxied:
+                        nullable: true
+                        type: boolean
+                      settings:
+                        nullable: true
+                        properties:
+                          flattenCname:
+                            default: false
+                            description: For a CNAME that is not proxied.
+                            type: boolean
+                          ipv4Only:
+                            default: false
+                            type: boolean
+                          ipv6Only:
+                            default: false
+                            type: boolean
+                        type: object
+                      tags:
+                        items:
+                          type: string
+                        type: array
+                      ttl:
+                        description: Seconds; 1 (the default) is automatic. A proxied record's is always automatic.
+                        format: int32
+                        nullable: true
+                        type: integer
+                      type:
+                        description: If given, it must agree with the field that holds this record.
+                        nullable: true
+                        type: string
+                    required:
+                    - name
+                    type: object
+                  ptrRecord:
+                    description: Its content is a hostname.
+                    nullable: true
+                    properties:
+                      comment:
+                        description: Shares Cloudflare's 100 characters with the owner mark, and is cut to fit.
+                        nullable: true
+                        type: string
+                      content:
+                        nullable: true
+                        type: string
+                      name:
+                        description: A full name or, with `zoneId`, one relative to the zone (`@` is its apex).
+                        maxLength: 255
+                        minLength: 1
+                        type: string
+                      proxied:
+                        nullable: true
+                        type: boolean
+                      settings:
+                        nullable: true
+                        properties:
+                          flattenCname:
+                            default: false
+                            description: For a CNAME that is not proxied.
+                            type: boolean
+                          ipv4Only:
+                            default: false
+                            type: boolean
+                          ipv6Only:
+                            default: false
+                            type: boolean
+                        type: object
+                      tags:
+                        items:
+                          type: string
+                        type: array
+                      ttl:
+                        description: Seconds; 1 (the default) is automatic. A proxied record's is always automatic.
+                        format: int32
+                        nullable: true
+                        type: integer
+                      type:
+                        description: If given, it must agree with the field that holds this record.
+                        nullable: true
+                        type: string
+                    required:
+                    - name
+                    type: object
+                  srvRecord:
+                    description: Its content is `PRIORITY WEIGHT PORT TARGET`.
+                    nullable: true
+                    properties:
+                      comment:
+                        description: Shares Cloudflare's 100 characters with the owner mark, and is cut to fit.
+                        nullable: true
+                        type: string
+                      content:
+                        nullable: true
+                        type: string
+                      name:
+                        description: A full name or, with `zoneId`, one relative to the zone (`@` is its apex).
+                        maxLength: 255
+                        minLength: 1
+                        type: string
+                      proxied:
+                        nullable: true
+                        type: boolean
+                      settings:
+                        nullable: true
+                        properties:
+                          flattenCname:
+                            default: false
+                            description: For a CNAME that is not proxied.
+                            type: boolean
+                          ipv4Only:
+                            default: false
+                            type: boolean
+                          ipv6Only:
+                            default: false
+                            type: boolean
+                        type: object
+                      tags:
+                        items:
+                          type: string
+                        type: array
+                      ttl:
+                        description: Seconds; 1 (the default) is automatic. A proxied record's is always automatic.
+                        format: int32
+                        nullable: true
+                        type: integer
+                      type:
+                        description: If given, it must agree with the field that holds this record.
+                        nullable: true
+                        type: string
+                    required:
+                    - name
+                    type: object
+                  sshfpRecord:
+                    description: Its content is `ALGORITHM TYPE FINGERPRINT`.
+                    nullable: true
+                    properties:
+                      comment:
+                        description: Shares Cloudflare's 100 characters with the owner mark, and is cut to fit.
+                        nullable: true
+                        type: string
+                      content:
+                        nullable: true
+                        type: string
+                      name:
+                        description: A full name or, with `zoneId`, one relative to the zone (`@` is its apex).
+                        maxLength: 255
+                        minLength: 1
+                        type: string
+                      proxied:
+                        nullable: true
+                        type: boolean
+                      settings:
+                        nullable: true
+                        properties:
+                          flattenCname:
+                            default: false
+                            description: For a CNAME that is not proxied.
+                            type: boolean
+                          ipv4Only:
+                            default: false
+                            type: boolean
+                          ipv6Only:
+                            default: false
+                            type: boolean
+                        type: object
+                      tags:
+                        items:
+                          type: string
+                        type: array
+                      ttl:
+                        description: Seconds; 1 (the default) is automatic. A proxied record's is always automatic.
+                        format: int32
+                        nullable: true
+                        type: integer
+                      type:
+                        description: If given, it must agree with the field that holds this record.
+                        nullable: true
+                        type: string
+                    required:
+                    - name
+                    type: object
+                  svcbRecord:
+                    description: Its content is `PRIORITY TARGET PARAMETERS`.
+                    nullable: true
+                    properties:
+                      comment:
+                        description: Shares Cloudflare's 100 characters with the owner mark, and is cut to fit.
+                        nullable: true
+                        type: string
+                      content:
+                        nullable: true
+                        type: string
+                      name:
+                        description: A full name or, with `zoneId`, one relative to the zone (`@` is its apex).
+                        maxLength: 255
+                        minLength: 1
+                        type: string
+                      proxied:
+                        nullable: true
+                        type: boolean
+                      settings:
+                        nullable: true
+                        properties:
+                          flattenCname:
+                            default: false
+                            description: For a CNAME that is not proxied.
+                            type: boolean
+                          ipv4Only:
+                            default: false
+                            type: boolean
+                          ipv6Only:
+                            default: false
+                            type: boolean
+                        type: object
+                      tags:
+                        items:
+                          type: string
+                        type: array
+                      ttl:
+                        description: Seconds; 1 (the default) is automatic. A proxied record's is always automatic.
+                        format: int32
+                        nullable: true
+                        type: integer
+                      type:
+                        description: If given, it must agree with the field that holds this record.
+                        nullable: true
+                        type: string
+                    required:
+                    - name
+                    type: object
+                  tlsaRecord:
+                    description: Its content is `USAGE SELECTOR MATCHING_TYPE CERTIFICATE`.
+                    nullable: true
+                    properties:
+                      comment:
+                        description: Shares Cloudflare's 100 characters with the owner mark, and is cut to fit.
+                        nullable: true
+                        type: string
+                      content:
+                        nullable: true
+                        type: string
+                      name:
+                        description: A full name or, with `zoneId`, one relative to the zone (`@` is its apex).
+                        maxLength: 255
+                        minLength: 1
+                        type: string
+                      proxied:
+                        nullable: true
+                        type: boolean
+                      settings:
+                        nullable: true
+                        properties:
+                          flattenCname:
+                            default: false
+                            description: For a CNAME that is not proxied.
+                            type: boolean
+                          ipv4Only:
+                            default: false
+                            type: boolean
+                          ipv6Only:
+                            default: false
+                            type: boolean
+                        type: object
+                      tags:
+                        items:
+                          type: string
+                        type: array
+                      ttl:
+                        description: Seconds; 1 (the default) is automatic. A proxied record's is always automatic.
+                        format: int32
+                        nullable: true
+                        type: integer
                       type:
                         description: If given, it must agree with the field that holds this record.
                         nullable: true
@@ -2260,6 +2720,15 @@ spec:
                     nullable: true
                     pattern: ^/[!-~]*$
                     type: string
+                  regions:
+                    description: >-
+                      Where the checks come from, such as ENAM. By default a new pool has WEU, and an
+                      existing one keeps what it has. The plan sets how many.
+                    items:
+                      pattern: ^[A-Z_]{2,11}$
+                      type: string
+                    maxItems: 14
+                    type: array
                   retries:
                     description: By default, 2.
                     format: uint8

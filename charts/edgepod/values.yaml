@@ -102,6 +102,16 @@ lan:
   # The name of a TLS Secret in edgepod's namespace, for each hostname that has none of its own.
   defaultCertificate: ""
 
+consul:
+  # The URL of an agent or a server. With one, edgepod joins that mesh.
+  address: ""
+  # The service that edgepod is there, by which intentions know it.
+  service: edgepod
+  # The name of a Secret in edgepod's namespace, with an ACL token as `token` and the CA of the URL as `ca.crt`.
+  secret: ""
+  # The Consul services that each namespace may dial, such as {shop: [web, api]}. All others are refused.
+  allow: {}
+
 metrics:
   # For the Prometheus operator. It needs healthHost: 0.0.0.0, or "[::]" with IPv6.
   podMonitor: false

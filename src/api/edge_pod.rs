@@ -13,6 +13,7 @@ pub const TUNNEL_TOKEN_ONLY: &str = "TunnelTokenOnly";
 pub const DELETIONS_HELD: &str = "DeletionsHeld";
 pub const CONTROL_READY: &str = "ControlReady";
 pub const LAN_READY: &str = "LanReady";
+pub const MESH_READY: &str = "MeshReady";
 
 const MAX_REJECTION_MESSAGE: usize = 1024;
 

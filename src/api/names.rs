@@ -63,6 +63,10 @@ pub const ACCESS: &str = "cloudflare.unmango.dev/access";
 pub const CONVERTED_FROM: &str = "cloudflare.unmango.dev/converted-from";
 /// Lists the annotations and guards of other controllers that edgepod is not to read.
 pub const IGNORE: &str = "cloudflare.unmango.dev/ignore";
+/// On a Service: its pods are those of this service of a Consul mesh.
+pub const CONSUL_SERVICE: &str = "cloudflare.unmango.dev/consul-service";
+/// On such a Service: the port of its pods' sidecars.
+pub const CONSUL_PORT: &str = "cloudflare.unmango.dev/consul-port";
 /// On a CloudflareTunnel: other namespaces' Services may use it.
 pub const SHARED: &str = "cloudflare.unmango.dev/shared";
 /// On the EdgePod: lets one held set of deletions go ahead.

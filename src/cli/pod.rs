@@ -132,7 +132,7 @@ impl Pod {
         }
     }
 
-    fn machine(&self) -> Machine {
+    pub fn machine(&self) -> Machine {
         let mut machine = Machine {
             listens_on_ipv6: self.listens_on_ipv6(),
             backend_silence: self.backend_silence,

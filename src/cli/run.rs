@@ -139,6 +139,10 @@ pub async fn run(mut arguments: Arguments, role: Role) -> anyhow::Result<()> {
 
 async fn run_standalone(arguments: &Arguments, folder: &Path) -> anyhow::Result<()> {
     let settings = arguments.settings(Role::Edge);
+    anyhow::ensure!(
+        settings.translation.mesh.is_none(),
+        "--consul-address needs a cluster, in which to keep the certificate; remove it"
+    );
     let state_dir = arguments.cluster.translation.state.path();
     let plane = DataPlane::default();
     plane.expect_traffic();
@@ -186,6 +190,7 @@ impl Arguments {
         Settings {
             role,
             handoff,
+            ca_bundle: self.pod.machine().ca_bundle,
             ..settings
         }
     }

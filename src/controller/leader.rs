@@ -8,6 +8,7 @@ use super::dns::Dns;
 use super::driver::{Reconciler, drive};
 use super::events::Events;
 use super::handoff::HandoffSteps;
+use super::mesh::MeshMember;
 use super::settings::{Role, Settings};
 use super::spare::Spare;
 use super::tenancy::Tenancy;
@@ -109,6 +110,7 @@ async fn run_reconcilers(context: Context<'_>) {
         start(Cloudflareds(context), context),
         start(HandoffSteps(context), context),
         start(Spare(context), context),
+        start(MeshMember(context), context),
         start(Dns(context), context),
     ])
     .await;

@@ -25,6 +25,7 @@ mod installed;
 mod journal;
 mod leader;
 pub mod lookups;
+mod mesh;
 mod proxies;
 mod report;
 mod settings;

@@ -5,6 +5,7 @@ use crate::cloudflare::{self, account::Reach};
 use crate::model::{Fault, Key};
 use crate::translate::{self, Metadata, Snapshot};
 use std::net::{IpAddr, SocketAddr};
+use std::path::PathBuf;
 use std::time::Duration;
 
 const OBJECTS_BEFORE_STRETCH: usize = 10;
@@ -18,6 +19,8 @@ pub struct Settings {
     pub deletion_limits: cloudflare::dns::Limits,
     /// How often Cloudflare is read again when nothing has changed here.
     pub resync: Duration,
+    /// The machine's roots, for a Consul whose Secret has none.
+    pub ca_bundle: PathBuf,
     pub role: Role,
     pub handoff: HandoffSettings,
 }

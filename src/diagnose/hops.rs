@@ -246,7 +246,7 @@ fn hop_broken_by(fault: &Fault) -> HopName {
     match fault.reason() {
         "HostnameConflict" | "OutsideZone" | "DnsConflict" => HopName::Dns,
         "AccessRequired" | "AccessNotReady" => HopName::Access,
-        "BackendNotFound" => HopName::Endpoints,
+        "BackendNotFound" | "IntentionDenies" => HopName::Endpoints,
         _ => HopName::Route,
     }
 }

@@ -98,6 +98,11 @@ impl Chain {
             .filter_map(|share| share.upstream.as_ref())
     }
 
+    pub fn upstreams_mut(&mut self) -> Vec<&mut Upstream> {
+        let shares = self.stream.iter_mut().flatten();
+        shares.filter_map(|share| share.upstream.as_mut()).collect()
+    }
+
     /// The names of the certificates that it shows to clients or checks them against.
     pub fn certificates(&self) -> impl Iterator<Item = &String> {
         self.tls.iter().flat_map(|tls| {

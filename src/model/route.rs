@@ -232,6 +232,43 @@ impl Rule {
         policy.is_some_and(|policy| !policy.demands.is_empty() || policy.answer.is_some())
     }
 
+    /// Every backend that its requests may reach, mirrors and its policy's included.
+    pub fn upstreams(&self) -> impl Iterator<Item = &Upstream> {
+        let (destinations, mirrors) = match &self.action {
+            Action::Forward(forward) => (&forward.destinations[..], &forward.mirrors[..]),
+            Action::Redirect(_) | Action::Respond(_) => (&[][..], &[][..]),
+        };
+        let destinations = destinations
+            .iter()
+            .filter_map(|destination| destination.upstream.as_ref());
+        let mirrors = mirrors.iter().map(|(upstream, _)| upstream);
+        let of_policy = self.policy.iter().flat_map(|policy| policy.upstreams());
+        destinations.chain(mirrors).chain(of_policy)
+    }
+
+    /// The same backends, to be changed.
+    pub fn upstreams_mut(&mut self) -> Vec<&mut Upstream> {
+        let mut upstreams = Vec::new();
+        if let Action::Forward(forward) = &mut self.action {
+            for destination in &mut forward.destinations {
+                upstreams.extend(&mut destination.upstream);
+            }
+            upstreams.extend(forward.mirrors.iter_mut().map(|(upstream, _)| upstream));
+        }
+        if let Some(policy) = self.policy.as_mut().map(Arc::make_mut) {
+            for demand in &mut policy.demands {
+                upstreams.extend(Arc::make_mut(demand).upstreams_mut());
+            }
+            upstreams.extend(
+                policy
+                    .error_pages
+                    .iter_mut()
+                    .map(|pages| &mut pages.upstream),
+            );
+        }
+        upstreams
+    }
+
     /// Its backend, if it calls on no other and leaves the choice of an endpoint to the cluster.
     pub fn sole_upstream(&self) -> Option<&Upstream> {
         let Action::Forward(forward) = &self.action else {
@@ -359,21 +396,7 @@ impl Route {
         }
     }
 
-    /// Every backend that its requests may reach, mirrors and its policy's included.
     pub fn upstreams(&self) -> impl Iterator<Item = &Upstream> {
-        let (destinations, mirrors) = match &self.rule.action {
-            Action::Forward(forward) => (&forward.destinations[..], &forward.mirrors[..]),
-            Action::Redirect(_) | Action::Respond(_) => (&[][..], &[][..]),
-        };
-        let destinations = destinations
-            .iter()
-            .filter_map(|destination| destination.upstream.as_ref());
-        let mirrors = mirrors.iter().map(|(upstream, _)| upstream);
-        let of_policy = self
-            .rule
-            .policy
-            .iter()
-            .flat_map(|policy| policy.upstreams());
-        destinations.chain(mirrors).chain(of_policy)
+        self.rule.upstreams()
     }
 }

@@ -27,7 +27,15 @@ const ON_EVERY_KIND: [&str; 9] = [
     "digest",
     "served-by",
 ];
-const ON_SERVICES: [&str; 5] = ["hostname", "ingress-class", "protocol", "target", "tunnel"];
+const ON_SERVICES: [&str; 7] = [
+    "consul-port",
+    "consul-service",
+    "hostname",
+    "ingress-class",
+    "protocol",
+    "target",
+    "tunnel",
+];
 
 /// What an object's annotations ask of DNS.
 #[derive(Clone, Debug)]

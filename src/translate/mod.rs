@@ -39,7 +39,7 @@ pub mod write;
 
 pub use faults::unready;
 pub use inputs::stored_token;
-pub use settings::{Lan, Rescue, Settings};
+pub use settings::{Lan, Mesh, Rescue, Settings};
 pub use snapshot::{Lookups, Metadata, Snapshot, Store};
 
 use crate::model::dns::Want;
@@ -71,6 +71,8 @@ pub struct Translation {
     pub faults: BTreeSet<(Source, Fault)>,
     /// The node that the rescue path's SSH leads to.
     pub ssh_node: Option<String>,
+    /// What the leader needs to keep edgepod in a Consul mesh, if it is to be in one.
+    pub mesh: Option<read::mesh::MeshPlan>,
     /// The names that must be looked up for backends.
     pub external_names: BTreeSet<String>,
     /// The Services whose endpoints were read.
@@ -105,6 +107,7 @@ pub fn translate(snapshot: &Snapshot, settings: &Settings) -> Translation {
         followers: table.findings.services.followers(),
         faults: faults.into_set(),
         ssh_node: table.findings.needs.ssh_node,
+        mesh: table.findings.mesh,
         external_names: table.findings.endpoints.external_names,
         followed: table.findings.endpoints.followed,
         references: table.findings.needs.references,

@@ -6,6 +6,7 @@ use crate::api::tunnel::CloudflareTunnel;
 use crate::model::hostname::Host;
 use crate::model::{Key, digest};
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
@@ -33,6 +34,8 @@ pub struct Settings {
     pub balance_services: bool,
     pub rescue: Option<Rescue>,
     pub lan: Option<Lan>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mesh: Option<Mesh>,
     pub logs_requests: bool,
 }
 
@@ -52,6 +55,20 @@ pub struct Lan {
     /// The Secret in edgepod's namespace for each hostname that has none of its own.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub default_certificate: Option<String>,
+}
+
+/// The Consul mesh that edgepod joins.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Mesh {
+    /// The URL of an agent or a server.
+    pub address: String,
+    /// The name of the service that edgepod is there, by which intentions know it.
+    pub service: String,
+    /// The Secret in edgepod's namespace with the ACL token, and the CA of the address.
+    pub secret: Option<String>,
+    /// Pairs of a namespace and a Consul service that it may dial.
+    pub allowed: BTreeSet<(String, String)>,
 }
 
 /// The rescue path leads to the API server and one node's SSH, on a tunnel that stays in the edge

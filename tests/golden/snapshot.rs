@@ -37,6 +37,7 @@ pub fn settings(lan_path: LanPath) -> Settings {
         balance_services: false,
         rescue: None,
         lan,
+        mesh: None,
         logs_requests: false,
     }
 }

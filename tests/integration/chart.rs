@@ -11,6 +11,7 @@ fn every_flag_has_a_variable_and_the_chart_sets_it() {
         "clusterName=a",
         "services.domain=e",
         "lan.defaultCertificate=n",
+        "consul.address=http://o,consul.secret=p,consul.allow.q={r}",
         "rescue.apiHostname=f,rescue.sshHostname=g,rescue.allow.emails={h@i},rescue.allow.emailDomains={j}",
         "rescue.sshNode=m,handoff.controllerReplicas=1,rescue.allow.groups={k},rescue.allow.serviceTokens={l}",
         "kubeApiServer=b:1",

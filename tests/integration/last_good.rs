@@ -7,7 +7,7 @@ use edgepod_lab::http::{fetch, get};
 use nix::sys::signal::Signal;
 use std::net::{TcpListener, UdpSocket};
 
-fn refused(backend: &str) -> String {
+pub fn refused(backend: &str) -> String {
     format!("{{matches: [{{path: {{type: RegularExpression, value: '/(?!x)'}}}}], {backend}}}")
 }
 

@@ -54,6 +54,23 @@
   "EDGEPOD_LOG_LEVEL" .Values.log.level
   "EDGEPOD_LOG_FORMAT" .Values.log.format
 }}
+{{- $consul := .Values.consul | default dict }}
+{{- if $consul.address }}
+{{- $allowed := list }}
+{{- range $namespace, $names := $consul.allow }}
+{{- range $names }}
+{{- $allowed = append $allowed (printf "%s/%s" $namespace .) }}
+{{- end }}
+{{- end }}
+{{- $settings = merge $settings (dict
+  "EDGEPOD_CONSUL_ADDRESS" $consul.address
+  "EDGEPOD_CONSUL_SERVICE" ($consul.service | default "")
+  "EDGEPOD_CONSUL_SECRET" ($consul.secret | default "")
+  "EDGEPOD_CONSUL_ALLOW" (join "," $allowed))
+}}
+{{- else if or $consul.secret $consul.allow }}
+{{- fail "consul.secret and consul.allow have no effect without consul.address" }}
+{{- end }}
 {{- $image := printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) }}
 {{- $revision := list $image $settings | toJson | sha256sum | trunc 16 }}
 {{- $isAuto := eq (toString .Values.replicas) "auto" }}

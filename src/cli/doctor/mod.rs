@@ -104,6 +104,14 @@ async fn examine(arguments: &Arguments, report: &mut Report) -> Option<()> {
         report.record("certificates", account.certificates().await);
     }
     examine_edge_pods(&kube, &view.snapshot, namespace, report).await;
+    if let Some(mesh) = &view.translation.mesh {
+        match (&mesh.fault, &arguments.host) {
+            (None, _) => report.pass("Consul mesh"),
+            (Some(fault), None) => report.fail("Consul mesh", fault),
+            // One hostname may well be served all the same.
+            (Some(fault), Some(_)) => report.warn("Consul mesh", fault),
+        }
+    }
     for row in &rows {
         examine_row(row, account.as_ref(), report);
     }

@@ -3,6 +3,7 @@
 //! A doc comment on a flag is its help text, and a line of docs/reference.md.
 
 mod cloudflare;
+mod consul;
 mod entrances;
 mod translation;
 
@@ -90,6 +91,7 @@ impl Cluster {
             account_id: cloudflare.account_id(),
             deletion_limits: cloudflare.deletion_limits(),
             resync: cloudflare.resync_interval,
+            ca_bundle: PathBuf::new(),
             role: controller::Role::Edge,
             handoff: controller::HandoffSettings::default(),
         }

@@ -1,6 +1,6 @@
 //! The flags that decide what edgepod makes of a cluster's objects.
 
-use super::{StateDir, entrances::Entrances};
+use super::{StateDir, consul::Consul, entrances::Entrances};
 use crate::cli::parse;
 use crate::model::Key;
 use crate::translate;
@@ -86,6 +86,8 @@ pub struct Translation {
     pub state: StateDir,
     #[command(flatten)]
     entrances: Entrances,
+    #[command(flatten)]
+    consul: Consul,
 }
 
 impl Translation {
@@ -103,6 +105,7 @@ impl Translation {
             balance_services: self.balance_services,
             rescue: self.entrances.rescue(),
             lan: self.entrances.lan(),
+            mesh: self.consul.mesh(),
             logs_requests: self.access_log,
             gateway_class: self.gateway_class(),
         }

@@ -91,7 +91,7 @@ pub async fn release_objects(survey: &Survey) -> anyhow::Result<()> {
     }
 
     for (key, secret) in snapshot.secrets.iter() {
-        if is_token_or_ledger(&secret.metadata) {
+        if is_uninstalled_with_edgepod(&secret.metadata) {
             Handle::new(kube, "v1", "Secret", key).delete(None).await?;
         }
     }
@@ -130,8 +130,11 @@ fn sources<T>(store: &Store<T>, kind: Kind) -> Vec<Source> {
 
 /// Picks, among the Secrets that edgepod made, those that an uninstall deletes. The certificate of
 /// a hand-off belongs to the chart's release, and goes with that.
-fn is_token_or_ledger(secret: &ObjectMeta) -> bool {
-    secret.label(TUNNEL_ID_LABEL).is_some() || secret.key().name.starts_with(LEDGER_PREFIX)
+fn is_uninstalled_with_edgepod(secret: &ObjectMeta) -> bool {
+    let name = secret.key().name;
+    secret.label(TUNNEL_ID_LABEL).is_some()
+        || name.starts_with(LEDGER_PREFIX)
+        || *name == *crate::model::membership::SECRET
 }
 
 #[cfg(test)]
@@ -147,11 +150,17 @@ mod tests {
             ),
             (json!({"name": "edgepod-ledger-0"}), true),
             (json!({"name": "edgepod-ledger-12"}), true),
+            (json!({"name": "edgepod-mesh"}), true),
             (json!({"name": "edgepod-control"}), false),
         ];
         for (metadata, goes) in cases {
             let secret: ObjectMeta = serde_json::from_value(metadata).unwrap();
-            assert_eq!(is_token_or_ledger(&secret), goes, "{:?}", secret.name);
+            assert_eq!(
+                is_uninstalled_with_edgepod(&secret),
+                goes,
+                "{:?}",
+                secret.name
+            );
         }
     }
 }

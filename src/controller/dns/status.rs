@@ -3,7 +3,8 @@
 use crate::api::condition::{self, Condition, READY, succeed};
 use crate::api::dns_record::{DnsRecord, DnsRecordStatus};
 use crate::api::edge_pod::{
-    CONTROL_READY, DELETIONS_HELD, EdgePod, EdgePodStatus, LAN_READY, Rejection, TUNNEL_TOKEN_ONLY,
+    CONTROL_READY, DELETIONS_HELD, EdgePod, EdgePodStatus, LAN_READY, MESH_READY, Rejection,
+    TUNNEL_TOKEN_ONLY,
 };
 use crate::cloudflare::Error;
 use crate::cloudflare::dns::{Outcome, Record, Report};
@@ -82,6 +83,9 @@ fn install_conditions(context: &Context, moment: &Moment, report: &Report) -> Ve
     if context.settings.translation.lan.is_some() {
         let fault = lan_fault(&moment.view.translation);
         conditions.push(Condition::unless(LAN_READY, fault));
+    }
+    if let Some(mesh) = &moment.view.translation.mesh {
+        conditions.push(Condition::unless(MESH_READY, mesh.fault.as_ref()));
     }
     if let Some(fault) = &*context.hub.fault.borrow() {
         conditions.push(Condition::unless(CONTROL_READY, Some(fault)));

@@ -1,5 +1,5 @@
 //! The HTTP client with which the gate calls auth services and identity providers. The data plane
-//! probes endpoints with it too.
+//! probes endpoints with it too, and the controller calls Consul.
 //!
 //! It looks up no name and follows no redirect. It connects to the addresses that the model has for
 //! an endpoint, so it reaches nothing that a backend could not be.
@@ -57,15 +57,24 @@ impl Directory {
         certificates: &BTreeMap<String, Arc<Certificates>>,
     ) {
         for endpoint in checks.demands.iter().flat_map(|demand| demand.endpoints()) {
-            let target = &endpoint.upstream.target;
-            let found = addresses.get(target).cloned().unwrap_or_default();
-            self.addresses.insert(target.clone(), found);
-            for name in endpoint.upstream.certificates() {
-                match certificates.get(name) {
-                    Some(found) => self.certificates.insert(name.clone(), found.clone()),
-                    None => self.certificates.remove(name),
-                };
-            }
+            self.add_endpoint(endpoint, addresses, certificates);
+        }
+    }
+
+    pub fn add_endpoint(
+        &mut self,
+        endpoint: &Endpoint,
+        addresses: &BTreeMap<ServicePort, Vec<SocketAddr>>,
+        certificates: &BTreeMap<String, Arc<Certificates>>,
+    ) {
+        let target = &endpoint.upstream.target;
+        let found = addresses.get(target).cloned().unwrap_or_default();
+        self.addresses.insert(target.clone(), found);
+        for name in endpoint.upstream.certificates() {
+            match certificates.get(name) {
+                Some(found) => self.certificates.insert(name.clone(), found.clone()),
+                None => self.certificates.remove(name),
+            };
         }
     }
 }

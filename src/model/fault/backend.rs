@@ -1,6 +1,6 @@
 //! What can be wrong with a backend, or another object that a route refers to.
 
-use super::Fault;
+use super::{Fault, MeshFault};
 use crate::model::upstream::ServicePort;
 use crate::model::{Key, Kind};
 use std::net::IpAddr;
@@ -84,6 +84,9 @@ pub enum BackendFault {
     #[strum(serialize = "NoValidCACertificate")]
     #[error("{cause}")]
     NoUsableCa { cause: Box<Fault> },
+
+    #[error(transparent)]
+    Mesh(#[from] MeshFault),
 }
 
 impl BackendFault {
@@ -92,6 +95,7 @@ impl BackendFault {
             Self::UnusableCertificate { reason, .. }
             | Self::CertificateNotASecret { reason, .. }
             | Self::UnknownCaKind { reason, .. } => reason,
+            Self::Mesh(fault) => fault.into(),
             other => other.into(),
         }
     }

@@ -27,6 +27,7 @@ mod gateway;
 mod handoff;
 mod ingress;
 mod listener;
+mod mesh;
 mod ownership;
 mod parent;
 mod password;
@@ -53,6 +54,7 @@ pub use gateway::GatewayFault;
 pub use handoff::HandoffFault;
 pub use ingress::IngressFault;
 pub use listener::{KindHint, ListenerFault, Unpublished};
+pub use mesh::MeshFault;
 pub use ownership::OwnershipFault;
 pub use parent::ParentFault;
 pub use password::{HashFlaw, PasswordFault};
@@ -109,6 +111,8 @@ pub enum Fault {
     Ingress(#[from] IngressFault),
     #[error(transparent)]
     Listener(#[from] ListenerFault),
+    #[error(transparent)]
+    Mesh(#[from] MeshFault),
     #[error(transparent)]
     Ownership(#[from] OwnershipFault),
     #[error(transparent)]
@@ -207,6 +211,7 @@ impl Fault {
             Self::Handoff(fault) => fault.into(),
             Self::Ingress(fault) => fault.into(),
             Self::Listener(fault) => fault.into(),
+            Self::Mesh(fault) => fault.into(),
             Self::Ownership(fault) => fault.into(),
             Self::Parent(fault) => fault.into(),
             Self::Password(fault) => fault.into(),

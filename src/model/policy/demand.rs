@@ -51,6 +51,20 @@ impl Demand {
             _ => Vec::new(),
         }
     }
+
+    /// The ways to the same servers, to be changed.
+    pub fn upstreams_mut(&mut self) -> Vec<&mut Upstream> {
+        match self {
+            Self::Forward(forward) => vec![&mut forward.service.upstream],
+            Self::Oidc(oidc) => vec![&mut oidc.provider.upstream],
+            Self::Jwt(Jwt {
+                keys: JwtKeys::Remote { server, .. },
+                ..
+            }) => vec![&mut server.upstream],
+            Self::AnyOf(choices) => choices.iter_mut().flat_map(Self::upstreams_mut).collect(),
+            _ => Vec::new(),
+        }
+    }
 }
 
 /// It is held against the visitor's real address.

@@ -5,8 +5,9 @@
 //! looks up. Each backend is resolved once, however many routes name it.
 
 use super::cluster_names::{self, ClusterName};
+use super::mesh::{self, Mark};
 use crate::api::names::SERVICE_NAME_LABEL;
-use crate::model::fault::BackendFault;
+use crate::model::fault::{BackendFault, MeshFault};
 use crate::model::upstream::{ServicePort, Tls, Transport, Upstream, is_node_local};
 use crate::model::{Fault, Key};
 use crate::translate::settings::Settings;
@@ -105,6 +106,8 @@ pub struct Backends<'a> {
     external_names: BTreeSet<String>,
     /// The Services whose endpoints were read.
     followed: HashSet<Key>,
+    /// The Services that are dialled at their sidecars.
+    in_mesh: BTreeMap<Key, Mark<'a>>,
 }
 
 /// Where the backends in use are, and what must be looked up and watched to keep that true.
@@ -131,6 +134,7 @@ impl<'a> Backends<'a> {
             resolved: BTreeMap::new(),
             external_names: BTreeSet::new(),
             followed: HashSet::new(),
+            in_mesh: BTreeMap::new(),
         }
     }
 
@@ -189,6 +193,10 @@ impl<'a> Backends<'a> {
             && matches!(addresses, Some(Ok(addresses)) if addresses.is_empty())
     }
 
+    pub fn in_mesh(&self) -> &BTreeMap<Key, Mark<'a>> {
+        &self.in_mesh
+    }
+
     /// Gives the endpoints of every backend in use, and says what must be watched and looked up for
     /// them.
     pub fn finish(mut self) -> Endpoints {
@@ -196,11 +204,20 @@ impl<'a> Backends<'a> {
             // A held backend that no longer resolves simply has no endpoints.
             self.resolve(held).ok();
         }
-        let resolved = self.resolved.into_iter();
+        let mut addresses = BTreeMap::new();
+        let mut sidecars = Vec::new();
+        for (target, resolved) in self.resolved {
+            let mut found = resolved.unwrap_or_default();
+            // Only an upstream that has the mesh's TLS names the sidecars' port. Any other, such as
+            // one of a last good version, must lead nowhere.
+            if let Some(mark) = self.in_mesh.get(&target.service) {
+                sidecars.push((mark.sidecars_of(&target), std::mem::take(&mut found)));
+            }
+            addresses.insert(target, found);
+        }
+        addresses.extend(sidecars.into_iter().filter(|(_, found)| !found.is_empty()));
         Endpoints {
-            addresses: resolved
-                .map(|(target, addresses)| (target, addresses.unwrap_or_default()))
-                .collect(),
+            addresses,
             external_names: self.external_names,
             followed: self.followed,
         }
@@ -258,6 +275,9 @@ impl<'a> Backends<'a> {
         }
 
         let spec = self.spec(&target.named_service())?;
+        let is_direct =
+            depth == 0 && !target.udp && !target.is_at_cluster_ip() && spec.external_name.is_none();
+        let sidecar_port = self.sidecar_port(&target.named_service(), is_direct)?;
         if target.is_at_cluster_ip() {
             let address = cluster_ip(spec).map(|ip| SocketAddr::new(ip, target.port));
             return Ok(Vec::from_iter(address));
@@ -277,11 +297,33 @@ impl<'a> Backends<'a> {
         }
         self.followed.insert(target.service.clone());
         let port_in = |slice: &EndpointSlice| match listed {
+            _ if sidecar_port.is_some() => sidecar_port,
             Some(listed) => endpoint_port(slice, listed),
             None => Some(target.port),
         };
         let endpoints = self.healthiest_endpoints(&target.service, &port_in, &|_| true);
         Ok(one_family(endpoints, IpFamily::first_of(spec)))
+    }
+
+    /// Returns `None` for a Service that is not in the mesh. One that is may be dialled only by a
+    /// direct reference to its TCP endpoints, since only that is given the mesh's TLS.
+    fn sidecar_port(&mut self, service: &Key, is_direct: bool) -> Result<Option<u16>, MeshFault> {
+        let Some(object) = self.snapshot.services.get(service) else {
+            return Ok(None);
+        };
+        let Some(mark) = Mark::read(&object.metadata)? else {
+            return Ok(None);
+        };
+        let service = service.clone();
+        let Some(settings) = &self.settings.mesh else {
+            return Err(MeshFault::NotJoined { service });
+        };
+        if !is_direct {
+            return Err(MeshFault::PastSidecar { service });
+        }
+        mesh::permit(settings, &service.namespace, mark.name)?;
+        self.in_mesh.insert(service, mark);
+        Ok(Some(mark.sidecar_port))
     }
 
     /// Completes a short name of a Service, as the search path of a pod in `namespace` would.
@@ -368,6 +410,7 @@ impl<'a> Backends<'a> {
         port: u16,
         is_wanted: &dyn Fn(&Endpoint) -> bool,
     ) -> Result<Vec<SocketAddr>, BackendFault> {
+        self.sidecar_port(&service, false)?;
         let family = IpFamily::first_of(self.spec(&service)?);
         let endpoints = self.healthiest_endpoints(&service, &|_| Some(port), is_wanted);
         self.followed.insert(service);

@@ -19,6 +19,7 @@ pub mod gateway;
 pub mod gateway_service;
 mod grants;
 pub mod ingress;
+pub mod mesh;
 pub mod needs;
 pub mod offer;
 pub mod offerer;
@@ -55,6 +56,7 @@ pub struct Findings<'a> {
     pub ingresses: BTreeMap<Key, Key>,
     pub gateways: gateway::Gateways<'a>,
     pub services: service::Services<'a>,
+    pub mesh: Option<mesh::MeshPlan>,
     pub route_policies: Vec<policies::route_policy::Account<'a>>,
 }
 
@@ -68,6 +70,8 @@ pub fn read<'a>(inputs: Inputs<'a>, faults: &mut Faults) -> Read<'a> {
     // Tunnels come last, since what their rules may do depends on whether they lead to Envoy.
     let tunnels = tunnels::read(&mut reader);
     policies::apply_to_all(&mut reader);
+    // The mesh has the last word on how a backend is dialled.
+    let mesh = mesh::read(&mut reader);
 
     faults.append(reader.faults);
     Read {
@@ -80,6 +84,7 @@ pub fn read<'a>(inputs: Inputs<'a>, faults: &mut Faults) -> Read<'a> {
             ingresses,
             gateways,
             services,
+            mesh,
             route_policies: reader.route_policies.accounts,
         },
     }

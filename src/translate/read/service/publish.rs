@@ -6,12 +6,13 @@ use super::protocol::Protocol;
 use crate::api::gateway::ObjectRef;
 use crate::api::tunnel::NetworkRoute;
 use crate::model::chain::Chain;
-use crate::model::fault::{NoPrivateRoute, ServiceFault};
+use crate::model::fault::{MeshFault, NoPrivateRoute, ServiceFault};
 use crate::model::hostname::Host;
 use crate::model::matcher::{Matcher, PathMatch};
 use crate::model::route::{Action, Forward, HeaderEdits, Rule};
 use crate::model::upstream::{Tls, Transport, Upstream};
 use crate::model::{Fault, Key, Kind, Source};
+use crate::translate::read::mesh::Mark;
 use crate::translate::read::offer::{Content, HttpRules, Offer, Offerer, Parent, Visitors};
 use crate::translate::read::reader::{HttpSections, Reader};
 use crate::translate::read::references;
@@ -212,6 +213,11 @@ impl Publisher {
         let Some(port) = ports.find(|port| is_asked || Protocol::of(port) == Protocol::Udp) else {
             return;
         };
+        let metadata = &reader.snapshot.services[service].metadata;
+        if !matches!(Mark::read(metadata), Ok(None)) {
+            let service = service.clone();
+            return reader.fault(&self.source, MeshFault::PastSidecar { service });
+        }
         match self.address_for_warp(reader, spec, port) {
             Ok(address) => {
                 self.private_address = Some(address.clone());

@@ -30,6 +30,7 @@ fn settings() -> Settings {
         balance_services: false,
         rescue: None,
         lan: None,
+        mesh: None,
         logs_requests: false,
     }
 }
