@@ -1,5 +1,5 @@
 .DEFAULT_GOAL := help
-.PHONY: help build demo lab-up lab-down test lint generate golden image dist last-release e2e e2e-arm64 e2e-cluster platforms conformance optimised bench soak fuzz install install-gateway-crds deploy undeploy uninstall
+.PHONY: help build demo lab-up lab-down test contract lint generate golden image dist last-release e2e e2e-arm64 e2e-cluster platforms conformance optimised bench soak fuzz install install-gateway-crds deploy undeploy uninstall
 
 export PATH := $(CURDIR)/target/tools/bin:$(PATH)
 CARGO_TARGET_DIR ?= target
@@ -43,6 +43,10 @@ test: build ## Unit, golden and integration tests; ARGS are passed to cargo test
 	cargo test --locked --workspace --no-run
 	RUST_TEST_THREADS=$${RUST_TEST_THREADS:-4} tests/lab/unprivileged cargo test --locked --offline --workspace --no-fail-fast $(ARGS)
 
+# Only the command line sets ZONE, since with one the suite calls Cloudflare itself.
+contract: build ## What we assume of Cloudflare, against the stand-in; with ZONE and CONTRACT_API_TOKEN, against Cloudflare
+	@$(LAB) contract $(if $(filter command line,$(origin ZONE)),'$(ZONE)')
+
 lint: build ## Formatters, linters, and whether generated files are up to date
 	@$(FETCH) lint
 	cargo fmt --all --check
@@ -78,7 +82,7 @@ endif
 dist: ## Write a release's files to target/dist; IMAGE=registry/name is the image that they name, ARCHES narrows it
 	release/dist '$(or $(IMAGE),localhost/edgepod)' $(ARCHES)
 
-e2e: build image ## As root: the image and the chart on a real kubelet
+e2e: build image ## As root: the image and the chart on a real kubelet; UPLINK_CUTS lists their seconds
 	@$(FETCH) lab node
 	tests/e2e/run $(LAB)
 
@@ -99,7 +103,7 @@ platforms: build ## Helm 3 and 4, k3s's commands, Flux, Argo CD and the oldest K
 	@$(FETCH) lab
 	tests/platforms/run $(LAB) $(EDGEPOD)
 
-conformance: build image ## As root: the Gateway API's own suite; RUN=proxies or tunnel, and ARGS for the suite, narrow it
+conformance: build image ## As root: the Gateway API's own suite; RUN=proxies, tunnel or warp, and ARGS for the suite, narrow it
 	@$(FETCH) lab node conformance
 	tests/conformance/run $(LAB) '$(RUN)' $(ARGS)
 

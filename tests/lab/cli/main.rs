@@ -3,6 +3,7 @@
 
 mod background;
 mod bench;
+mod contract;
 mod demo;
 mod load;
 mod local;
@@ -10,6 +11,7 @@ mod outside;
 mod soak;
 mod stop;
 mod strain;
+mod warp;
 
 use edgepod_lab::echo::Echo;
 use std::net::SocketAddr;
@@ -19,7 +21,8 @@ use tokio::runtime::Runtime;
 
 const USAGE: &str = "usage: lab demo EDGEPOD [--once] | lab up EDGEPOD | lab down | \
     lab bench EDGEPOD [ROW...] | lab soak EDGEPOD MINUTES SEED | lab strain EDGEPOD [ROW...] | \
-    lab stand-in FOLDER IP | lab echo ADDRESS | lab load EDGE HOST COUNT";
+    lab contract [ZONE] | lab stand-in FOLDER IP | lab echo ADDRESS | lab load EDGE HOST COUNT | \
+    lab warp EDGE";
 
 fn main() -> anyhow::Result<()> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
@@ -37,11 +40,14 @@ fn main() -> anyhow::Result<()> {
         ["bench", edgepod, rows @ ..] => bench::run(edgepod, rows),
         ["soak", edgepod, minutes, seed] => soak::run(edgepod, minutes.parse()?, seed.parse()?),
         ["strain", edgepod, rows @ ..] => strain::run(edgepod, rows),
+        ["contract"] => contract::against_stand_in(&runtime),
+        ["contract", zone] => contract::against_cloudflare(&runtime, zone),
         ["stand-in", folder, ip] => outside::run(&runtime, Path::new(folder), ip.parse()?),
         ["echo", address] => echo(&runtime, address.parse()?),
         ["load", edge, host, at_least] => {
             load::run(&runtime, edge.parse()?, host, at_least.parse()?)
         }
+        ["warp", edge] => warp::run(&runtime, edge.parse()?),
         _ => anyhow::bail!(USAGE),
     }
 }

@@ -18,12 +18,14 @@ impl Stop {
         })
     }
 
-    pub fn wait(mut self, runtime: &Runtime) {
-        runtime.block_on(async {
-            tokio::select! {
-                _ = self.terminate.recv() => {}
-                _ = self.interrupt.recv() => {}
-            }
-        });
+    pub fn wait(self, runtime: &Runtime) {
+        runtime.block_on(self.signalled());
+    }
+
+    pub async fn signalled(mut self) {
+        tokio::select! {
+            _ = self.terminate.recv() => {}
+            _ = self.interrupt.recv() => {}
+        }
     }
 }

@@ -8,6 +8,8 @@ pub mod browser;
 pub mod cgroup;
 pub mod cloudflare;
 pub mod cluster;
+pub mod consul;
+pub mod contract;
 pub mod echo;
 pub mod envoy;
 pub mod http;
