@@ -31,9 +31,9 @@ enroll() {
 
 # The variables point edgepod and cloudflared at the stand-in, and change nothing else.
 static_pod() {
-  edgepod static-pod "$@" --env "CLOUDFLARE_BASE_URL=http://$ip:8081/client/v4" --env "TUNNEL_EDGE=$ip:7844" \
+  edgepod static-pod "$@" --env "CLOUDFLARE_BASE_URL=http://$ip:8081/client/v4" --env "TUNNEL_EDGE=$edge_addresses" \
     --env TUNNEL_CACERT=/etc/edgepod/edge-ca.crt --env SSL_CERT_FILE=/etc/edgepod/edge-ca.crt \
-    --env TUNNEL_TRANSPORT_PROTOCOL=http2 --env TUNNEL_NO_PRECHECKS=true
+    --env TUNNEL_NO_PRECHECKS=true
 }
 
 write_ssh_config() {

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# A Gateway's own address, as a WARP client reaches it.
+# A Gateway's own address and a UDP Service, as a WARP client reaches it.
 source tests/e2e/helpers.sh
 
 make --silent install-gateway-crds >/dev/null
@@ -31,7 +31,45 @@ by_warp() {
 }
 expect "a WARP client reaches it, through the tunnel, at its Service's address" by_warp
 check "it has no public name" answers inner.example.com 530
-kubectl -n apps delete gateway inner >/dev/null
+
+image/rootfs "$work/coredns" "$(readlink -f target/tools/bin/coredns)" /dev/null /dev/null
+mv "$work/coredns/usr/local/bin/edgepod" "$work/coredns/coredns"
+printf '.:5353 {\n  hosts {\n    203.0.113.53 nas.home.test\n  }\n}\n' >"$work/coredns/Corefile"
+"$node" _load localhost/coredns:lab "$work/coredns" /coredns >/dev/null
+kubectl -n apps apply -f - >/dev/null <<YAML
+apiVersion: v1
+kind: Pod
+metadata: {name: dns, labels: {app: dns}}
+spec:
+  terminationGracePeriodSeconds: 0
+  containers: [{name: dns, image: localhost/coredns:lab, args: [-conf, /Corefile]}]
+---
+apiVersion: v1
+kind: Service
+metadata: {name: dns}
+spec: {selector: {app: dns}, ports: [{port: 53, targetPort: 5353, protocol: UDP}]}
+---
+apiVersion: gateway.networking.k8s.io/v1
+kind: Gateway
+metadata: {name: dns}
+spec: {gatewayClassName: cloudflare, listeners: [{name: dns, port: 53, protocol: UDP}]}
+---
+apiVersion: gateway.networking.k8s.io/v1
+kind: UDPRoute
+metadata: {name: dns}
+spec: {parentRefs: [{name: dns}], rules: [{backendRefs: [{name: dns, port: 53}]}]}
+YAML
+start_warp_client
+resolves_at() { on_warp timeout 3 busybox nslookup -type=a nas.home.test "$1" | grep -F 203.0.113.53; }
+does_not_resolve_at() { ! resolves_at "$1"; }
+expect "a Gateway with a UDP listener is programmed" kubectl -n apps wait --for=condition=Programmed gateway/dns --timeout=1s
+expect "a WARP client's DNS query is answered through a UDPRoute" resolves_at "$(kubectl -n apps get gateway dns -o 'jsonpath={.status.addresses[0].value}')"
+dns=$(kubectl -n apps get service dns -o 'jsonpath={.spec.clusterIP}')
+check "a Service that is not published is out of its reach" does_not_resolve_at "$dns"
+kubectl -n apps annotate service dns cloudflare.unmango.dev/hostname=dns.example.com cloudflare.unmango.dev/protocol=udp >/dev/null
+expect "a UDP Service that is published answers it" resolves_at "$dns"
+
+kubectl -n apps delete gateway/inner gateway/dns udproute/dns service/dns pod/dns >/dev/null
 no_routes() { [ "$(count_at_cloudflare "accounts/$(own get cloudflaretunnel default -o 'jsonpath={.status.accountTag}')/teamnet/routes")" = 0 ]; }
-expect "its private route goes with it" no_routes
+expect "their private routes go with them" no_routes
 lossless "a Gateway's coming and going"

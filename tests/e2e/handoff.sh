@@ -16,7 +16,6 @@ kill_edge_pod() { kill_pod "$(own get pods -l app.kubernetes.io/component=edge -
 # The bridge CNI enforces no NetworkPolicy, so the node's firewall stands in for one.
 block() { iptables -I INPUT -i cni0 -p tcp "$@" -j DROP; }
 unblock() { iptables -D INPUT -i cni0 -p tcp "$@" -j DROP; }
-ask_for() { own patch edgepod edgepod --type=merge --patch "{\"spec\": {\"handoff\": \"$1\"}}" >/dev/null; }
 download() { curl -sNm60 -H 'Host: app.example.com' "http://$ip:8082/?events=$1" >"$work/download"; }
 steady() { for _ in $(seq 20); do curl -fsm1 -o /dev/null -H 'Host: app.example.com' "http://$ip:8082/" || return; done; }
 
@@ -56,14 +55,14 @@ check "none of it caused a fall-back" is 0 '{.status.handoff.fallBacks}' -n edge
 
 # The proxies stay connected to Cloudflare, and reach nothing else.
 start_load app.example.com
-block ! --dport 7844
+block ! --dport 7844:7847
 iptables -I FORWARD -i cni0 -j DROP
 cut=$SECONDS
 expect "the cut is felt" bash -c "! curl -fsm1 -o /dev/null -H 'Host: app.example.com' http://$ip:8082/"
 expect "the edge pod takes the traffic back" steady
 check "a host-network backend answers again after $((SECONDS - cut)) s" test $((SECONDS - cut)) -le 30
 expect "it stays fallen back" phase_is FallenBack
-unblock ! --dport 7844
+unblock ! --dport 7844:7847
 iptables -D FORWARD -i cni0 -j DROP
 expect "after the repair it hands off again" phase_is HandedOff
 stop_load && echo "   pod network cut and repaired: $(cat "$work/load")"

@@ -53,6 +53,7 @@ processes() { pgrep --full --exact "edgepod $1" || true; }
 none() { [ -z "$("$@")" ]; }
 phase_is() { is "$1" '{.status.handoff.phase}' -n edgepod-system edgepod/edgepod; }
 waits_for() { own get edgepod edgepod -o 'jsonpath={.status.handoff.waitingFor}' | grep -F "$1"; }
+ask_for() { own patch edgepod edgepod --type=merge --patch "{\"spec\": {\"handoff\": \"$1\"}}" >/dev/null; }
 upgrade() { helm upgrade edgepod charts/edgepod --namespace edgepod-system --reuse-values "$@" >/dev/null; }
 no_drift() { helm get manifest edgepod --namespace edgepod-system | kubectl diff --server-side --force-conflicts --field-manager=check -f -; }
 # Also waits for the old pods to have gone.
@@ -67,7 +68,8 @@ start_load() {
 stop_load() { kill "$load" && wait "$load"; }
 lossless() { stop_load && check "$1: $(cat "$work/load")" grep -q ' 0 failed' "$work/load"; }
 
-lab_env="[{name: TUNNEL_EDGE, value: '$ip:7844'}, {name: TUNNEL_CACERT, value: /lab/ca.crt}, {name: TUNNEL_TRANSPORT_PROTOCOL, value: http2}, {name: TUNNEL_NO_PRECHECKS, value: 'true'}]"
+edge_addresses=$ip:7844,$ip:7845,$ip:7846,$ip:7847
+lab_env="[{name: TUNNEL_EDGE, value: '$edge_addresses'}, {name: TUNNEL_CACERT, value: /lab/ca.crt}, {name: TUNNEL_NO_PRECHECKS, value: 'true'}]"
 edge_ca() { kubectl -n "$1" create configmap edge-ca --from-file=ca.crt="$work/edge-ca.crt" >/dev/null; }
 give_token() { echo "$token" | own create secret generic cloudflare --from-file=CLOUDFLARE_API_TOKEN=/dev/stdin >/dev/null; }
 
@@ -102,3 +104,20 @@ laptop() {
 }
 # through PORT ARGUMENT...: kubectl, by the laptop at that port.
 through() { kubectl --kubeconfig "$work/kubeconfig-$1" --request-timeout=3s "${@:2}"; }
+
+# A machine beside the node, which reaches the cluster's Services only by WARP. `on_warp COMMAND...` runs there.
+start_warp_client() {
+  ip netns add warp
+  ip link add warp type veth peer name eth0 netns warp
+  ip address add 198.51.100.1/24 dev warp
+  ip link set warp up
+  on_warp ip address add 198.51.100.2/24 dev eth0
+  on_warp ip link set eth0 up
+  on_warp ip link set lo up
+  on_warp ip route add "$ip" via 198.51.100.1
+  on_warp ip route add local 10.96.0.0/16 dev lo
+  # shellcheck disable=SC2016 # the variable is the template's
+  local ports='{{$ip := .spec.clusterIP}}{{range .spec.ports}}{{.protocol}} {{$ip}}:{{.port}}{{"\n"}}{{end}}'
+  kubectl get services --all-namespaces --watch -o "go-template=$ports" | on_warp "$lab" warp "$ip:8082" &
+}
+on_warp() { nsenter --net=/run/netns/warp "$@"; }

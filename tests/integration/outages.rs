@@ -20,6 +20,13 @@ fn relay(lab: &Lab, address: &str) -> Server {
     )
 }
 
+/// Over QUIC, the edge sends requests to a connector that has been killed until it has been silent
+/// for 5 s.
+fn kill_pod(lab: &mut Lab) {
+    lab.edgepod = None;
+    settles(|| lab.cloudflare().live_connectors(), 0);
+}
+
 #[test]
 fn traffic_outlives_both_apis_and_a_restart() {
     let mut lab = running();
@@ -31,6 +38,7 @@ fn traffic_outlives_both_apis_and_a_restart() {
     lab.expect_log("lost the API server");
     load.assert_lossless(&lab);
 
+    kill_pod(&mut lab);
     lab.start_ready();
     assert_eq!(lab.get("app.example.com").outcome(), "app");
     let load = Load::start(&lab, "app.example.com");
@@ -65,7 +73,7 @@ fn after_a_reboot_it_waits_for_the_api_server_and_dials_no_stale_endpoint() {
             .ok()
             .filter(|saved| saved.contains("192.0.2.101"))
     });
-    lab.edgepod = None;
+    kill_pod(&mut lab);
     let dialled = stale.requests();
 
     sandbox::ip("address add 198.51.100.10/24 dev lo");

@@ -199,7 +199,7 @@ YAML
     EDGEPOD_NAMESPACE=edgepod-system EDGEPOD_POD_NAME=edge EDGEPOD_NODE_IP=$ip \
     EDGEPOD_STATE_DIR="$folder/state" EDGEPOD_API_TOKEN_FILE="$folder/token" \
     EDGEPOD_API_URL=http://$ip:8081/client/v4 SSL_CERT_FILE="$folder/edge-ca.crt" \
-    TUNNEL_EDGE=$ip:7844 TUNNEL_CACERT="$folder/edge-ca.crt" TUNNEL_TRANSPORT_PROTOCOL=http2 TUNNEL_NO_PRECHECKS=true \
+    TUNNEL_EDGE=$ip:7844,$ip:7845,$ip:7846,$ip:7847 TUNNEL_CACERT="$folder/edge-ca.crt" TUNNEL_NO_PRECHECKS=true \
     "$edgepod" run >"$work/edgepod.log" 2>&1 &
   edgepod_pid=$!
 }

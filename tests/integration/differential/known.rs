@@ -44,6 +44,8 @@ pub const FROM_BOTH: &[Known] = &[
 
 pub const FROM_CLOUDFLARED: &[Known] = &[
     ("target /a%00b", STATUS, ERROR),
+    // Envoy itself tells the client to go on, as nginx does.
+    ("body that is announced", "sent header Expect", ABSENT),
     // A capital also follows `_` and `.` in a name.
     ("header api_key: 1", "sent header Api_Key", "1"),
     ("header api_key: 1", "sent header Api_key", ABSENT),

@@ -16,6 +16,8 @@ const VISITORS_PORT: u16 = 8082;
 const WRITES_PORT: u16 = 8083;
 /// At this port it can read every call, reads included.
 const CALLS_PORT: u16 = 8084;
+/// At this port it can read how many live connections there are of each protocol.
+const CONNECTIONS_PORT: u16 = 8085;
 
 /// The length of a DNS message's header, after which comes its question.
 const HEADER: usize = 12;
@@ -36,6 +38,7 @@ pub fn run(runtime: &Runtime, folder: &Path, ip: IpAddr) -> anyhow::Result<()> {
     rotate_keys_on_signal(runtime, cloudflare.clone())?;
     let _writes = serve_lines(runtime, at_port(WRITES_PORT), cloudflare, State::writes);
     let _calls = serve_lines(runtime, at_port(CALLS_PORT), cloudflare, calls);
+    let _connections = serve_lines(runtime, at_port(CONNECTIONS_PORT), cloudflare, connections);
     let dns = UdpSocket::bind(at_port(53))?;
     std::thread::spawn(move || serve_names(&dns, ip));
     Stop::listen(runtime)?.wait(runtime);
@@ -57,6 +60,11 @@ fn calls(state: &State) -> Vec<String> {
     let log = state.log.iter();
     log.map(|call| format!("{} {}", call.method, call.path))
         .collect()
+}
+
+fn connections(state: &State) -> Vec<String> {
+    let (quic, http2) = state.connections_by_protocol();
+    vec![format!("{quic} over QUIC, {http2} over HTTP/2")]
 }
 
 fn serve_lines(
