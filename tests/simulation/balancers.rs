@@ -9,7 +9,7 @@ use edgepod::cloudflare::{
 };
 use edgepod::model::hostname::Host;
 use edgepod::translate::plan::balancer::{Member, Origin};
-use edgepod_lab::cloudflare::state::{ACCOUNT, Failure, Permission, State};
+use edgepod_lab::cloudflare::state::{Failure, Permission, State};
 use edgepod_lab::cloudflare::{Cloudflare, api::Answer};
 use edgepod_lab::{items, text};
 use fastrand::Rng;

@@ -250,10 +250,9 @@ impl<'a> Follower<'a> {
     /// before the watch tries again, and then no outage shows.
     async fn may_have_gone_back(&self, api: &Api<RawObject>) -> bool {
         let first_only = ListParams::default().limit(1);
-        let listed = match timeout(ANSWER_TIMEOUT, api.list(&first_only)).await {
-            Ok(Ok(listed)) => listed,
+        let Ok(Ok(listed)) = timeout(ANSWER_TIMEOUT, api.list(&first_only)).await else {
             // Only an answer can show that it has not.
-            _ => return true,
+            return true;
         };
         let version = as_number(listed.metadata.resource_version.as_deref());
         version.is_some_and(|version| version < self.newest_version)

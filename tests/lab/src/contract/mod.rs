@@ -183,10 +183,10 @@ impl fmt::Display for Report {
             match verdict {
                 Verdict::Held => writeln!(formatter, "held       {sentence}")?,
                 Verdict::Broken(why) => {
-                    writeln!(formatter, "BROKEN     {sentence}\n           {why}")?
+                    writeln!(formatter, "BROKEN     {sentence}\n           {why}")?;
                 }
                 Verdict::NotTried(why) => {
-                    writeln!(formatter, "not tried  {sentence}\n           {why}")?
+                    writeln!(formatter, "not tried  {sentence}\n           {why}")?;
                 }
             }
         }
