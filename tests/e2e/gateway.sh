@@ -32,8 +32,7 @@ by_warp() {
 expect "a WARP client reaches it, through the tunnel, at its Service's address" by_warp
 check "it has no public name" answers inner.example.com 530
 
-image/rootfs "$work/coredns" "$(readlink -f target/tools/bin/coredns)" /dev/null /dev/null
-mv "$work/coredns/usr/local/bin/edgepod" "$work/coredns/coredns"
+install -D target/tools/bin/coredns "$work/coredns/coredns"
 printf '.:5353 {\n  hosts {\n    203.0.113.53 nas.home.test\n  }\n}\n' >"$work/coredns/Corefile"
 "$node" _load localhost/coredns:lab "$work/coredns" /coredns >/dev/null
 kubectl -n apps apply -f - >/dev/null <<YAML
@@ -42,7 +41,7 @@ kind: Pod
 metadata: {name: dns, labels: {app: dns}}
 spec:
   terminationGracePeriodSeconds: 0
-  containers: [{name: dns, image: localhost/coredns:lab, args: [-conf, /Corefile]}]
+  containers: [{name: dns, image: localhost/coredns:lab, command: [/coredns, -conf, /Corefile]}]
 ---
 apiVersion: v1
 kind: Service

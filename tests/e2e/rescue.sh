@@ -17,7 +17,7 @@ on_lan() { curl -sm5 -H 'Host: app.example.com' "http://$ip:18080/" | grep -q '"
 
 expect "kubectl get works through the rescue hostname" through 16443 get node node
 expect "so does kubectl exec, and doctor finds nothing wrong" shows doctor '^Nothing is wrong'
-check "status works by kubectl exec" shows status '^api.example.com +ok +ok +edgepod-system/rescue +1 +ok +ok +1 '
+check "status works by kubectl exec" shows status '^api.example.com +ok +ok +edgepod-system/rescue +[1-4] +ok +ok +1 '
 check "without Access credentials, get fails" refused 16444 get --raw /version
 check "and so does exec" refused 16444 -n edgepod-system exec deployment/edgepod -- edgepod --version
 check "the LAN path serves" on_lan

@@ -34,6 +34,8 @@ own rollout restart deployment/edgepod-proxy-default >/dev/null
 expect "the proxies are replaced" rolled_out edgepod-proxy-default
 trickle_is_lossless "hand-off, rolling restart of the proxies"
 
+# The lab has no SRV record for the edge, so a new cloudflared also asks 1.1.1.1. With no refusal it would wait 6 s.
+ip route add unreachable 1.1.1.1
 fell_back_at=$(last_fall_back)
 for seconds in ${UPLINK_CUTS:-5 15 60 300}; do
   uplink -I
@@ -49,6 +51,7 @@ for seconds in ${UPLINK_CUTS:-5 15 60 300}; do
   expect "every connection is over QUIC" all_on_quic
   check "the hand-off stands" is "HandedOff $fell_back_at" '{.status.handoff.phase} {.status.handoff.fellBackAt}' -n edgepod-system edgepod/edgepod
 done
+ip route delete unreachable 1.1.1.1
 
 start_trickle
 ask_for Never
