@@ -92,6 +92,11 @@ impl Cgroup {
         Some(Usage { held, limit })
     }
 
+    /// Version 1 leaves them out, though they take the node's memory all the same.
+    pub fn counts_sockets(&self) -> bool {
+        self.version.held.contains(&"sock")
+    }
+
     fn read(&self, file: &str) -> Option<String> {
         fs::read_to_string(self.folder.join(file)).ok()
     }

@@ -20,6 +20,9 @@ const INTERVAL: Duration = Duration::from_secs(1);
 /// What a connection that hoards is reckoned to cost in Envoy, cloudflared and the kernel together.
 const HOARDERS_BYTES: u64 = 1 << 20;
 const OPEN_CONNECTIONS: &str = "downstream_cx_active";
+const WAITING_FOR_CLIENTS: &str = "http.http.downstream_cx_tx_bytes_buffered";
+/// For each byte that waits in Envoy, about so many wait in the sockets before it and after it.
+const SOCKET_BYTES_PER_WAITING_BYTE: u64 = 3;
 /// Envoy takes no request to its admin socket that is longer than 60 KiB.
 const SETTINGS_PER_CALL: usize = 64;
 
@@ -129,10 +132,20 @@ pub async fn run(plane: &DataPlane, admin: &Admin) {
 
 /// Envoy keeps what a flood has freed for some minutes, and the next connections can use that.
 async fn usage(cgroup: Option<&Cgroup>, admin: &Admin) -> Option<Usage> {
-    let mut usage = cgroup?.usage()?;
+    let cgroup = cgroup?;
+    let mut usage = cgroup.usage()?;
     let reusable = admin.free_heap().await.unwrap_or(0);
     usage.held = usage.held.saturating_sub(reusable);
+    if !cgroup.counts_sockets() {
+        usage.held += estimate_sockets(admin).await.unwrap_or(0);
+    }
     Some(usage)
+}
+
+async fn estimate_sockets(admin: &Admin) -> Option<u64> {
+    let statistics = admin.statistics(WAITING_FOR_CLIENTS).await?;
+    let waiting = children::figure(&statistics, WAITING_FOR_CLIENTS)?;
+    Some(waiting * SOCKET_BYTES_PER_WAITING_BYTE)
 }
 
 fn warn_if_short(log: &mut OnChange, memory: Option<Usage>) {
