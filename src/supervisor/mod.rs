@@ -13,6 +13,7 @@ mod output;
 pub mod process;
 mod protocol;
 mod tunnel;
+mod tunnels;
 pub mod uplink;
 
 use std::path::PathBuf;

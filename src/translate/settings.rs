@@ -3,12 +3,14 @@
 use crate::api::access_policy::Allow;
 use crate::api::names::{DEFAULT_TUNNEL, RESCUE};
 use crate::api::tunnel::CloudflareTunnel;
+use crate::model::fault::MeshFault;
 use crate::model::hostname::Host;
 use crate::model::{Key, digest};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 const MAX_LABEL_LENGTH: usize = 63;
 
@@ -82,6 +84,19 @@ pub struct Rescue {
     pub ssh_node: Option<String>,
     /// Who may come in. If it has no entry, a person writes the policy.
     pub allow: Allow,
+}
+
+impl Mesh {
+    /// Fails unless an admin has listed the Consul service for the namespace.
+    pub(super) fn permit(&self, namespace: &Arc<str>, name: &str) -> Result<(), MeshFault> {
+        if self.allowed.contains(&(namespace.to_string(), name.into())) {
+            return Ok(());
+        }
+        Err(MeshFault::NotAllowed {
+            namespace: namespace.clone(),
+            name: name.into(),
+        })
+    }
 }
 
 impl Settings {

@@ -154,7 +154,7 @@ impl Client {
     }
 
     async fn get_json(&self, url: &str) -> anyhow::Result<Value> {
-        // Cloudflare's edge turns away a request that has no User-Agent.
+        // Cloudflare's edge may turn away a request that has no User-Agent.
         let request = Request::get(url)
             .header(header::USER_AGENT, USER_AGENT)
             .body(Bytes::new())?;

@@ -5,7 +5,7 @@
 //! looks up. Each backend is resolved once, however many routes name it.
 
 use super::cluster_names::{self, ClusterName};
-use super::mesh::{self, Mark};
+use super::mesh_mark::Mark;
 use crate::api::names::SERVICE_NAME_LABEL;
 use crate::model::fault::{BackendFault, MeshFault};
 use crate::model::upstream::{ServicePort, Tls, Transport, Upstream, is_node_local};
@@ -193,7 +193,7 @@ impl<'a> Backends<'a> {
             && matches!(addresses, Some(Ok(addresses)) if addresses.is_empty())
     }
 
-    pub fn in_mesh(&self) -> &BTreeMap<Key, Mark<'a>> {
+    pub(super) fn in_mesh(&self) -> &BTreeMap<Key, Mark<'a>> {
         &self.in_mesh
     }
 
@@ -321,7 +321,7 @@ impl<'a> Backends<'a> {
         if !is_direct {
             return Err(MeshFault::PastSidecar { service });
         }
-        mesh::permit(settings, &service.namespace, mark.name)?;
+        settings.permit(&service.namespace, mark.name)?;
         self.in_mesh.insert(service, mark);
         Ok(Some(mark.sidecar_port))
     }

@@ -20,6 +20,7 @@ pub mod gateway_service;
 mod grants;
 pub mod ingress;
 pub mod mesh;
+mod mesh_mark;
 pub mod needs;
 pub mod offer;
 pub mod offerer;

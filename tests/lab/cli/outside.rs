@@ -35,6 +35,8 @@ pub fn run(runtime: &Runtime, folder: &Path, ip: IpAddr) -> anyhow::Result<()> {
     let mut stand_in = StandIn::start(runtime.handle(), folder, addresses);
     stand_in.open_team_domain();
     let cloudflare = &stand_in.cloudflare;
+    // The last release, from which one run upgrades, sends no User-Agent.
+    cloudflare.state().access.admits_nameless_clients = true;
     rotate_keys_on_signal(runtime, cloudflare.clone())?;
     let _writes = serve_lines(runtime, at_port(WRITES_PORT), cloudflare, State::writes);
     let _calls = serve_lines(runtime, at_port(CALLS_PORT), cloudflare, calls);

@@ -12,7 +12,7 @@ use crate::model::matcher::{Matcher, PathMatch};
 use crate::model::route::{Action, Forward, HeaderEdits, Rule};
 use crate::model::upstream::{Tls, Transport, Upstream};
 use crate::model::{Fault, Key, Kind, Source};
-use crate::translate::read::mesh::Mark;
+use crate::translate::read::mesh_mark::Mark;
 use crate::translate::read::offer::{Content, HttpRules, Offer, Offerer, Parent, Visitors};
 use crate::translate::read::reader::{HttpSections, Reader};
 use crate::translate::read::references;

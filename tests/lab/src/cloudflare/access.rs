@@ -22,6 +22,8 @@ const TOKEN_SECONDS: i64 = 3600;
 pub struct Access {
     /// An account that has no Zero Trust team has none.
     pub team_domain: String,
+    /// The keys are given even to a client that sends no User-Agent.
+    pub admits_nameless_clients: bool,
     pub applications: Vec<Value>,
     pub policies: Vec<Value>,
     pub service_tokens: Vec<Value>,
@@ -46,6 +48,7 @@ impl Default for Access {
     fn default() -> Self {
         Self {
             team_domain: TEAM_DOMAIN.into(),
+            admits_nameless_clients: false,
             applications: Vec::new(),
             policies: Vec::new(),
             service_tokens: Vec::new(),

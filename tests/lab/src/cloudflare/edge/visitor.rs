@@ -98,7 +98,7 @@ fn answer_at_edge(
     }
     let access = &mut cloudflare.state().access;
     if host == access.team_domain && request.uri().path() == KEYS_PATH {
-        if !request.headers().contains_key(header::USER_AGENT) {
+        if !request.headers().contains_key(header::USER_AGENT) && !access.admits_nameless_clients {
             return Some(respond(403, "error code: 1010\n"));
         }
         return Some(respond(200, access.published_keys().to_string()));

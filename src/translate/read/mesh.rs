@@ -4,10 +4,7 @@
 //! TLS is added here, after all that has a say in how a backend is dialled, so that nothing can take
 //! it off again.
 
-mod mark;
-
-pub use mark::Mark;
-
+use super::mesh_mark::Mark;
 use super::offer::{Content, Offer};
 use super::policies::endpoint;
 use super::reader::Reader;
@@ -55,17 +52,6 @@ pub fn stored(snapshot: &Snapshot, settings: &Settings) -> Option<Membership> {
     let secret = snapshot.secrets.get(&settings.own(membership::SECRET))?;
     let entry = secret.data.as_ref()?.get(membership::ENTRY)?;
     serde_json::from_slice(&entry.0).ok()
-}
-
-/// Fails unless an admin has listed the Consul service for the namespace.
-pub fn permit(mesh: &Mesh, namespace: &Arc<str>, name: &str) -> Result<(), MeshFault> {
-    if mesh.allowed.contains(&(namespace.to_string(), name.into())) {
-        return Ok(());
-    }
-    Err(MeshFault::NotAllowed {
-        namespace: namespace.clone(),
-        name: name.into(),
-    })
 }
 
 pub(super) fn read(reader: &mut Reader) -> Option<MeshPlan> {
@@ -214,7 +200,7 @@ impl Dialler<'_> {
     ) -> Result<(), MeshFault> {
         let name = mark.name;
         for namespace in namespaces {
-            permit(self.mesh, namespace, name)?;
+            self.mesh.permit(namespace, name)?;
         }
         let service = upstream.target.service.clone();
         if upstream.transport.tls.is_some() {
