@@ -68,13 +68,13 @@ fn a_tunnel_is_made_renamed_repaired_and_deleted() {
         ],
         [ACCOUNT, "web", "inactive", "cfd_tunnel"]
     );
-    settles(
-        || {
-            lab.cluster
-                .field("CloudflareTunnel", DEFAULT_TUNNEL, "/status/connections")
-        },
-        1,
-    );
+    let counts = || {
+        let status = lab
+            .cluster
+            .field("CloudflareTunnel", DEFAULT_TUNNEL, "/status");
+        json!([status["instances"], status["connections"]])
+    };
+    settles(counts, json!([1, 4]));
 
     lab.tunnel("web", &spec("name: renamed,", "^/api"));
     settles(
