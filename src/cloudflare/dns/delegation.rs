@@ -1,4 +1,5 @@
-//! NS records below a zone's apex. No one is ever told what the zone holds at or beneath one.
+//! NS records below a zone's apex. They hand a name to other servers, so resolvers never see the
+//! zone's own records at that name or beneath it.
 
 use super::foreign::ByName;
 use super::record::Record;
@@ -51,7 +52,7 @@ impl Wanted<'_> {
         None
     }
 
-    /// A delegation that stands already hides nothing more for having another server.
+    /// Adding a server to an existing delegation hides nothing new.
     fn would_hide<'r>(&self, by_name: &ByName<'r>) -> Option<&'r Record> {
         let mut at_name = by_name.get(self.name).into_iter().flatten();
         let stands_already = at_name.any(|record| record.value.r#type == "NS");

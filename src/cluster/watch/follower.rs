@@ -251,7 +251,7 @@ impl<'a> Follower<'a> {
     async fn may_have_gone_back(&self, api: &Api<RawObject>) -> bool {
         let first_only = ListParams::default().limit(1);
         let Ok(Ok(listed)) = timeout(ANSWER_TIMEOUT, api.list(&first_only)).await else {
-            // Only an answer can show that it has not.
+            // With no answer, a restore cannot be ruled out.
             return true;
         };
         let version = as_number(listed.metadata.resource_version.as_deref());

@@ -96,7 +96,8 @@ impl<'a> Consul<'a> {
         if verdict.allowed {
             return Ok(false);
         }
-        // That check also calls an intention a denial if it judges each HTTP request by itself.
+        // Consul also says "not allowed" for an intention with HTTP permissions, which lets some
+        // requests through. So the intention that decides is looked up.
         let path = format!("/v1/connect/intentions/match?by=destination&name={destination}");
         let matches: BTreeMap<String, Option<Vec<Intention>>> = self.get(&path).await?;
         let mut by_precedence = matches.values().flatten().flatten();

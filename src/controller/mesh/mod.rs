@@ -98,10 +98,11 @@ impl MeshMember<'_> {
         leaf::check(&offered, &roots)?;
         membership.roots = roots;
         let stored = membership.leaf.as_ref().and_then(Facts::of);
-        let stays = stored
-            .zip(Facts::of(&offered))
-            .is_some_and(|(stored, offered)| !stored.gives_way_to(&offered, Timestamp::now()));
-        if !stays {
+        let is_replaced = match (stored, Facts::of(&offered)) {
+            (Some(stored), Some(offered)) => stored.gives_way_to(&offered, Timestamp::now()),
+            _ => true,
+        };
+        if is_replaced {
             membership.leaf = Some(offered);
         }
 

@@ -26,7 +26,8 @@ pub fn write(
     let old = plan.object.status.clone().unwrap_or_default();
     let degraded = degraded(plan, state, token_fault);
     let mut conditions = conditions(plan, state, &old, degraded);
-    // Nothing is known of the connectors that edgepod does not run, so this is never true.
+    // Nothing is known of the connectors that edgepod does not run, so this condition is either
+    // false or absent.
     if let Some(cause) = no_udp {
         conditions.push(Condition::unless("CarriesUdp", Some(&cause.fault())));
     }

@@ -296,10 +296,10 @@ impl<'a> Backends<'a> {
             return Err(no_such_port(&target.service, spec, PortRef::Number(number)));
         }
         self.followed.insert(target.service.clone());
-        let port_in = |slice: &EndpointSlice| match listed {
-            _ if sidecar_port.is_some() => sidecar_port,
-            Some(listed) => endpoint_port(slice, listed),
-            None => Some(target.port),
+        let port_in = |slice: &EndpointSlice| match (sidecar_port, listed) {
+            (Some(port), _) => Some(port),
+            (None, Some(listed)) => endpoint_port(slice, listed),
+            (None, None) => Some(target.port),
         };
         let endpoints = self.healthiest_endpoints(&target.service, &port_in, &|_| true);
         Ok(one_family(endpoints, IpFamily::first_of(spec)))
@@ -410,6 +410,7 @@ impl<'a> Backends<'a> {
         port: u16,
         is_wanted: &dyn Fn(&Endpoint) -> bool,
     ) -> Result<Vec<SocketAddr>, BackendFault> {
+        // This fails for a Service in the mesh, whose pods may not be dialled at their own ports.
         self.sidecar_port(&service, false)?;
         let family = IpFamily::first_of(self.spec(&service)?);
         let endpoints = self.healthiest_endpoints(&service, &|_| Some(port), is_wanted);

@@ -23,7 +23,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-// These are names in the model. No Secret's or ConfigMap's has a space.
+// The model holds the mesh's certificates under these names, which no Secret can have.
 const IDENTITY: &str = "consul leaf";
 const ROOTS: &str = "consul roots";
 const API_ROOTS: &str = "consul API";
@@ -48,7 +48,7 @@ pub struct Api {
 }
 
 /// The membership that the leader has stored. One that cannot be read is made again.
-pub fn stored(snapshot: &Snapshot, settings: &Settings) -> Option<Membership> {
+fn stored(snapshot: &Snapshot, settings: &Settings) -> Option<Membership> {
     let secret = snapshot.secrets.get(&settings.own(membership::SECRET))?;
     let entry = secret.data.as_ref()?.get(membership::ENTRY)?;
     serde_json::from_slice(&entry.0).ok()
@@ -110,8 +110,10 @@ fn add_certificates(reader: &mut Reader, leaf: &Leaf, roots: &str) {
 fn api(reader: &mut Reader, mesh: &Mesh, install: &Source) -> Result<Api, Fault> {
     let mut endpoint = endpoint::resolve(reader, &install.key.namespace, &mesh.address)?.endpoint;
     let Some(secret) = &mesh.secret else {
-        let token = None;
-        return Ok(Api { endpoint, token });
+        return Ok(Api {
+            endpoint,
+            token: None,
+        });
     };
     let reference = Reference::SecretEntries(reader.settings.own(secret));
     let entries = references::entries(reader, install, &reference)?;
