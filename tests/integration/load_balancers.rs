@@ -278,7 +278,8 @@ fn a_load_balancer_takes_nothing_that_is_someone_elses() {
         lab.cluster.delete(KIND, place);
         lab.cluster.expect_gone(KIND, place);
     }
-    let mut after = lab.cloudflare().balancing.balancers[0].clone();
+    let read = lab.cloudflare().as_person("GET", &path, Value::Null);
+    let mut after = read.unwrap();
     assert_eq!(
         after["random_steering"]
             .as_object_mut()

@@ -3,11 +3,14 @@
 use super::Lab;
 use crate::http::{Reply, fetch, get};
 use crate::process::Process;
-use crate::{eventually, settles};
+use crate::{eventually, settles, wait_until};
 use nix::sys::signal::Signal;
 use std::process::{Command, Output};
+use std::time::{Duration, Instant};
 
 const HEALTH_ADDRESS: &str = "127.0.0.1:17600";
+/// QUIC's idle timeout, and some to spare.
+const EDGE_NOTICES_WITHIN: Duration = Duration::from_secs(7);
 
 impl Lab {
     /// Sets a variable for edgepod's next start.
@@ -37,13 +40,25 @@ impl Lab {
     }
 
     pub fn start_as(&mut self, mut command: Command) {
-        self.edgepod = None;
+        self.kill();
         self.starts += 1;
         if let Some(limit) = &self.memory_limit {
             limit.confine(&mut command);
         }
         let log = self.path(&format!("edgepod-{}.log", self.starts));
         self.edgepod = Some(Process::start(&mut command, &log));
+    }
+
+    /// Kills edgepod, if it runs. Until the edge notices, it gives requests to the dead connectors
+    /// too, so this waits for that. Other pods' connectors stay, and then it takes its whole time.
+    pub fn kill(&mut self) {
+        if self.edgepod.take().is_none() {
+            return;
+        }
+        let killed = Instant::now();
+        wait_until("the edge has dropped the connectors", || {
+            self.cloudflare().live_connectors() == 0 || killed.elapsed() > EDGE_NOTICES_WITHIN
+        });
     }
 
     pub fn start_ready(&mut self) {
