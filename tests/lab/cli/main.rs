@@ -22,7 +22,7 @@ use tokio::runtime::Runtime;
 const USAGE: &str = "usage: lab demo EDGEPOD [--once] | lab up EDGEPOD | lab down | \
     lab bench EDGEPOD [ROW...] | lab soak EDGEPOD MINUTES SEED | lab strain EDGEPOD [ROW...] | \
     lab contract [ZONE] | lab stand-in FOLDER IP | lab echo ADDRESS | lab load EDGE HOST COUNT | \
-    lab warp EDGE";
+    lab warp EDGE | lab manual EDGEPOD PAGE";
 
 fn main() -> anyhow::Result<()> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
@@ -40,6 +40,10 @@ fn main() -> anyhow::Result<()> {
         ["bench", edgepod, rows @ ..] => bench::run(edgepod, rows),
         ["soak", edgepod, minutes, seed] => soak::run(edgepod, minutes.parse()?, seed.parse()?),
         ["strain", edgepod, rows @ ..] => strain::run(edgepod, rows),
+        ["manual", edgepod, page] => {
+            let edgepod = std::fs::canonicalize(edgepod)?;
+            edgepod_lab::manual::follow(&edgepod.to_string_lossy(), Path::new(page))
+        }
         ["contract"] => contract::against_stand_in(&runtime),
         ["contract", zone] => contract::against_cloudflare(&runtime, zone),
         ["stand-in", folder, ip] => outside::run(&runtime, Path::new(folder), ip.parse()?),

@@ -14,6 +14,7 @@ pub mod echo;
 pub mod envoy;
 pub mod http;
 mod lab;
+pub mod manual;
 pub mod pki;
 pub mod process;
 pub mod provider;

@@ -2,12 +2,15 @@
 
 #![allow(deprecated, reason = "ring is the one provider in the tree")]
 
+use jiff::Timestamp;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair, SanType};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
 use rustls::{ClientConnection, RootCertStore, StreamOwned, server::WebPkiClientVerifier};
 use serde_json::{Value, json};
 use std::net::{SocketAddr, TcpStream};
+use std::ops::Range;
 use std::sync::Arc;
+use std::time::SystemTime;
 use tokio_rustls::TlsAcceptor;
 
 pub struct Authority(CertifiedIssuer<'static, KeyPair>);
@@ -46,11 +49,18 @@ impl Authority {
 
     /// A name with `://` in it is a URI. Any other is a DNS name or an IP address.
     pub fn issue(&self, names: &[&str]) -> Identity {
+        self.issue_for(names, Timestamp::UNIX_EPOCH..Timestamp::MAX)
+    }
+
+    /// The certificate is valid only in that time.
+    pub fn issue_for(&self, names: &[&str], validity: Range<Timestamp>) -> Identity {
         let (uris, hosts): (Vec<String>, Vec<String>) = names
             .iter()
             .map(ToString::to_string)
             .partition(|name| name.contains("://"));
         let mut params = CertificateParams::new(hosts).unwrap();
+        params.not_before = SystemTime::from(validity.start).into();
+        params.not_after = SystemTime::from(validity.end).into();
         for uri in uris {
             params
                 .subject_alt_names

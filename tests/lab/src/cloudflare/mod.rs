@@ -9,12 +9,13 @@ mod edge;
 pub mod state;
 
 use crate::http::{Body, Server, full, serve};
-use crate::pki::{Authority, Identity};
+use crate::pki::Authority;
 use api::Answer;
 use edge::server::EdgeServer;
 use http::{Request, Response};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
+use jiff::Timestamp;
 use serde_json::Value;
 use state::State;
 use std::net::SocketAddr;
@@ -48,11 +49,11 @@ impl Cloudflare {
     }
 
     /// Opens a port for visitors.
-    fn open_door(&self, runtime: &Handle, address: SocketAddr, identity: &Identity) -> Server {
+    fn open_door(&self, runtime: &Handle, address: SocketAddr, authority: &Arc<Authority>) -> Server {
         let cloudflare = self.clone();
-        let tls = identity.acceptor();
+        let authority = authority.clone();
         Server::start(runtime, address, move |stream| {
-            edge::door::open(cloudflare.clone(), tls.clone(), stream)
+            edge::door::open(cloudflare.clone(), authority.clone(), stream)
         })
     }
 }
@@ -66,25 +67,23 @@ pub struct StandIn {
     pub visitors: SocketAddr,
     /// The file with the authority that has signed all of the stand-in's certificates.
     pub edge_ca: PathBuf,
-    authority: Authority,
+    authority: Arc<Authority>,
     runtime: Handle,
     api_server: Option<Server>,
     edge_servers: Vec<EdgeServer>,
     _visitor_server: Server,
-    team_server: Option<Server>,
+    https_server: Option<Server>,
 }
 
 impl StandIn {
     /// The addresses are those of the API, the first of the edge, and for visitors.
     pub fn start(runtime: &Handle, folder: &Path, [api, edge, visitors]: [SocketAddr; 3]) -> Self {
-        let authority = Authority::new("lab edge");
+        let authority = Arc::new(Authority::new("lab edge"));
         let edge_ca = folder.join("edge-ca.crt");
         std::fs::write(&edge_ca, authority.pem()).unwrap();
 
         let cloudflare = Cloudflare::default();
-        let identity =
-            authority.issue(&["*.example.com", "*.example.org", &visitors.ip().to_string()]);
-        let visitor_server = cloudflare.open_door(runtime, visitors, &identity);
+        let visitor_server = cloudflare.open_door(runtime, visitors, &authority);
         cloudflare.state().access.team_domain = visitor_server.address.to_string();
         runtime.spawn(edge::balancing::monitor(cloudflare.clone()));
 
@@ -98,7 +97,7 @@ impl StandIn {
             runtime: runtime.clone(),
             api_server: None,
             edge_servers: Vec::new(),
-            team_server: None,
+            https_server: None,
             _visitor_server: visitor_server,
         };
         stand_in.start_api();
@@ -110,9 +109,14 @@ impl StandIn {
     /// lead here.
     pub fn open_team_domain(&mut self) {
         self.cloudflare.state().access.team_domain = access::TEAM_DOMAIN.into();
+        self.open_https_port();
+    }
+
+    /// Takes visitors at port 443 too, for a client that has only a hostname.
+    pub fn open_https_port(&mut self) {
         let address = SocketAddr::new(self.visitors.ip(), 443);
-        let identity = self.authority.issue(&[access::TEAM_DOMAIN]);
-        self.team_server = Some(self.cloudflare.open_door(&self.runtime, address, &identity));
+        let open = || self.cloudflare.open_door(&self.runtime, address, &self.authority);
+        self.https_server.get_or_insert_with(open);
     }
 
     pub fn start_api(&mut self) {
@@ -132,8 +136,13 @@ impl StandIn {
     }
 
     pub fn start_edge(&mut self) {
+        self.start_edge_certified_from(Timestamp::UNIX_EPOCH);
+    }
+
+    /// A time in the future shows cloudflared what a node sees whose clock is behind.
+    pub fn start_edge_certified_from(&mut self, start: Timestamp) {
         let names = ["h2.cftunnel.com", "quic.cftunnel.com"];
-        let identity = self.authority.issue(&names);
+        let identity = self.authority.issue_for(&names, start..Timestamp::MAX);
         for address in &mut self.edge {
             let server = EdgeServer::start(&self.runtime, *address, &identity, &self.cloudflare);
             *address = server.address;
@@ -155,6 +164,7 @@ impl StandIn {
         let edge: Vec<_> = self.edge.iter().map(SocketAddr::to_string).collect();
         vec![
             ("CLOUDFLARE_BASE_URL", self.api_url()),
+            ("EDGEPOD_VISIT_AT", self.visitors.to_string()),
             ("SSL_CERT_FILE", self.edge_ca.display().to_string()),
             ("TUNNEL_EDGE", edge.join(",")),
             ("TUNNEL_CACERT", self.edge_ca.display().to_string()),

@@ -1,6 +1,6 @@
 //! What the stand-in remembers, and the handles by which a test changes it.
 
-use super::access::Access;
+use super::access::{Access, TEAM_DOMAIN};
 use super::edge::Carrier;
 use crate::text;
 use serde_json::{Value, json};
@@ -47,6 +47,8 @@ pub struct Token {
     pub permissions: Vec<Permission>,
     /// The token's IP filter leaves out the address that calls.
     pub is_filtered: bool,
+    /// Each of its permissions is the one called Read.
+    pub is_read_only: bool,
     pub(super) recent_calls: VecDeque<Instant>,
     pub(super) blocked_until: Option<Instant>,
 }
@@ -87,6 +89,8 @@ pub struct Tunnel {
     pub created_at: String,
     pub deleted_at: Option<String>,
     pub active_at: Option<String>,
+    /// When a connection last ended.
+    pub inactive_at: Option<String>,
 }
 
 /// One of a connector's connections. As at Cloudflare, a closed one stays on record until it is
@@ -95,6 +99,8 @@ pub struct Connection {
     pub id: String,
     pub tunnel: String,
     pub connector: String,
+    /// That of cloudflared.
+    pub version: String,
     pub opened_at: String,
     pub config_version: i64,
     pub(super) carrier: Option<Carrier>,
@@ -262,6 +268,16 @@ impl State {
             .iter_mut()
             .find(|zone| zone.name == name)
             .expect("no such zone")
+    }
+
+    /// The free certificate covers each zone, and one label below it.
+    pub(super) fn names_on_certificates(&self) -> Vec<String> {
+        let mut names = self.certified_names.clone();
+        names.push(TEAM_DOMAIN.into());
+        for zone in &self.zones {
+            names.extend([zone.name.clone(), format!("*.{}", zone.name)]);
+        }
+        names
     }
 
     /// Makes the next so many calls that contain `matching` fail.

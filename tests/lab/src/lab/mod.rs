@@ -46,7 +46,7 @@ pub struct Lab {
     /// This runtime's threads block while a test holds the stand-in's state, so nothing else may
     /// depend on them.
     _stand_in_runtime: Runtime,
-    program: PathBuf,
+    pub(crate) program: PathBuf,
     /// How often edgepod has been started.
     starts: usize,
     /// The number of the next backend, from which its address is made.
@@ -86,7 +86,10 @@ impl Lab {
 
     /// Installs the chart, and puts its ServiceAccount's files where a pod has them.
     fn install(&self) {
-        let token = install_chart(&self.cluster);
+        self.mount_service_account(&install_chart(&self.cluster));
+    }
+
+    pub(crate) fn mount_service_account(&self, token: &str) {
         let folder = Path::new(SERVICE_ACCOUNT);
         fs::create_dir_all(folder).unwrap();
         fs::write(folder.join("token"), token).unwrap();
@@ -96,7 +99,7 @@ impl Lab {
 
     /// Puts a new cluster with nothing in it in place of the old one. Cloudflare stays as it is.
     pub fn rebuild_cluster(&mut self) {
-        self.edgepod = None;
+        self.kill();
         self.cluster.stop_api_server();
         fs::remove_dir_all(&self.env["EDGEPOD_STATE_DIR"]).ok();
         let folder = self.path(&format!("cluster-{}", self.starts));
@@ -133,9 +136,19 @@ impl Lab {
     /// Gives the Access team a name of the real form, and makes that name lead to the stand-in.
     pub fn open_team_domain(&mut self) {
         self.stand_in.open_team_domain();
+        self.resolve(&[]);
+    }
+
+    /// Makes these names and the team's lead to the stand-in, at port 443. No other name exists.
+    pub fn resolve(&mut self, names: &[&str]) {
+        self.stand_in.open_https_port();
         let address = self.stand_in.visitors.ip();
-        let hosts = format!("127.0.0.1 localhost\n{address} {TEAM_DOMAIN}\n");
+        let mut hosts = format!("127.0.0.1 localhost\n{address} {TEAM_DOMAIN}\n");
+        for name in names {
+            hosts += &format!("{address} {name}\n");
+        }
         sandbox::replace_file("/etc/hosts", &hosts);
+        sandbox::replace_file("/etc/nsswitch.conf", "hosts: files\n");
     }
 
     /// A path in the lab's temporary folder.

@@ -32,6 +32,7 @@ impl ApiRequest<'_> {
     pub fn may(&self, account: &str, permission: Permission) -> bool {
         self.token.accounts.iter().any(|granted| granted == account)
             && self.token.permissions.contains(&permission)
+            && (self.method == "GET" || !self.token.is_read_only)
     }
 
     /// Whether `value` passes the query's filter of that name, if there is one.

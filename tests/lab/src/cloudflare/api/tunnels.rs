@@ -116,7 +116,7 @@ fn show(state: &State, tunnel: &Tunnel) -> Value {
     } else {
         let was_ever_active = tunnel.active_at.is_some();
         shown["status"] = json!(if was_ever_active { "down" } else { "inactive" });
-        shown["conns_inactive_at"] = json!(tunnel.created_at);
+        shown["conns_inactive_at"] = json!(tunnel.inactive_at.as_ref().unwrap_or(&tunnel.created_at));
     }
     shown
 }
@@ -138,6 +138,7 @@ fn create(state: &mut State, account: &str, body: &Value) -> Outcome {
         created_at: now(),
         deleted_at: None,
         active_at: None,
+        inactive_at: None,
     };
     let mut result = show(state, &tunnel);
     result["token"] = tunnel.token().into();
@@ -227,6 +228,7 @@ fn show_connectors(state: &State, tunnel: &str) -> Value {
     for (id, connections) in by_connector {
         connectors.push(json!({
             "id": id,
+            "version": connections[0].version,
             "run_at": connections[0].opened_at,
             "config_version": connections[0].config_version,
             "conns": connections.into_iter().map(show_connection).collect::<Value>(),

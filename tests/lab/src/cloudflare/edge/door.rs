@@ -16,16 +16,19 @@ use super::visitor::{Way, visit};
 use super::{TUNNEL_SUFFIX, warp};
 use crate::cloudflare::{Cloudflare, UDP_HEADER, VISITOR_HEADER};
 use crate::http::{Body, respond, serve};
+use crate::pki::Authority;
 use http::{Method, Request, Response};
 use hyper::body::Incoming;
 use hyper_util::rt::TokioIo;
+use std::io;
+use std::sync::Arc;
 use tokio::net::TcpStream;
-use tokio_rustls::TlsAcceptor;
+use tokio_rustls::server::TlsStream;
 
 /// The first byte that a TLS client sends.
 const TLS_HANDSHAKE: u8 = 0x16;
 
-pub async fn open(cloudflare: Cloudflare, tls: TlsAcceptor, stream: TcpStream) {
+pub async fn open(cloudflare: Cloudflare, authority: Arc<Authority>, stream: TcpStream) {
     let Ok(peer) = stream.peer_addr() else {
         return;
     };
@@ -38,12 +41,24 @@ pub async fn open(cloudflare: Cloudflare, tls: TlsAcceptor, stream: TcpStream) {
         scheme: "https",
         tunnel: None,
     };
+    let certifier = cloudflare.clone();
     let answer = move |request| answer(cloudflare.clone(), way.clone(), request);
     if first_byte != [TLS_HANDSHAKE] {
         serve(stream, answer).await;
-    } else if let Ok(stream) = tls.accept(stream).await {
+    } else if let Ok(stream) = shake_hands(&certifier, &authority, stream).await {
         serve(stream, answer).await;
     }
+}
+
+async fn shake_hands(
+    cloudflare: &Cloudflare,
+    authority: &Authority,
+    stream: TcpStream,
+) -> io::Result<TlsStream<TcpStream>> {
+    let mut names = cloudflare.state().names_on_certificates();
+    names.push(stream.local_addr()?.ip().to_string());
+    let names: Vec<&str> = names.iter().map(String::as_str).collect();
+    authority.issue(&names).acceptor().accept(stream).await
 }
 
 async fn answer(

@@ -153,6 +153,7 @@ impl Link {
             id: self.id.clone(),
             tunnel: registration.tunnel.clone(),
             connector: registration.connector.clone(),
+            version: registration.version.clone(),
             opened_at: now(),
             config_version: 0,
             carrier: Some(self.carrier.clone()),
@@ -161,7 +162,15 @@ impl Link {
     }
 
     fn unregister(&self) {
-        self.with_record(|connection| connection.carrier = None);
+        let ended = self.with_record(|connection| {
+            connection.carrier.take()?;
+            Some(connection.tunnel.clone())
+        });
+        for tunnel in &mut self.cloudflare.state().tunnels {
+            if ended == Some(Some(tunnel.id.clone())) {
+                tunnel.inactive_at = Some(now());
+            }
+        }
     }
 }
 

@@ -39,6 +39,7 @@ pub struct Registration {
     pub secret: Vec<u8>,
     pub tunnel: String,
     pub connector: String,
+    pub version: String,
 }
 
 /// Where a tunnel's rules are kept.
@@ -133,6 +134,7 @@ fn read_registration(parameters: &StructReader) -> anyhow::Result<Registration> 
         secret: credentials.get_pointer_field(1).get_data(None)?.into(),
         tunnel: uuid(tunnel),
         connector: uuid(client.get_pointer_field(0).get_data(None)?),
+        version: client.get_pointer_field(2).get_text(None)?.to_string()?,
     })
 }
 

@@ -49,6 +49,17 @@ struct Destination {
 pub async fn visit(
     cloudflare: Cloudflare,
     way: Way,
+    request: Request<Incoming>,
+) -> anyhow::Result<Response<Body>> {
+    let mut response = pass_on(cloudflare, way, request).await?;
+    let server = HeaderValue::from_static("cloudflare");
+    response.headers_mut().insert(header::SERVER, server);
+    Ok(response)
+}
+
+async fn pass_on(
+    cloudflare: Cloudflare,
+    way: Way,
     mut request: Request<Incoming>,
 ) -> anyhow::Result<Response<Body>> {
     let host = match request.uri().authority() {
@@ -204,7 +215,6 @@ fn headers_for_origin(mut headers: HeaderMap, way: &Way) -> anyhow::Result<Heade
 fn headers_for_visitor(mut headers: HeaderMap) -> HeaderMap {
     headers.remove(header::TRANSFER_ENCODING);
     headers.remove("cloudflare-cdn-cache-control");
-    headers.insert(header::SERVER, HeaderValue::from_static("cloudflare"));
     headers
 }
 
