@@ -20,7 +20,7 @@ use std::time::{Duration, Instant};
 
 /// A command is repeated for this long, since the cluster takes a moment to follow the one before.
 const SETTLING: Duration = Duration::from_secs(45);
-const BETWEEN_TRIES: Duration = Duration::from_millis(500);
+const BETWEEN_TRIES: Duration = Duration::from_secs(1);
 
 /// The calling thread enters a sandbox, so it can follow only one page.
 pub fn follow(program: &str, path: &Path) -> anyhow::Result<()> {

@@ -14,7 +14,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::Command;
 
-const DEPLOYMENT: &str = "edgepod-system/edgepod";
+pub const DEPLOYMENT: &str = "edgepod-system/edgepod";
 /// The folder in which the chart mounts the tokens.
 const MOUNT: &str = "/etc/edgepod/";
 const TLS_PORTS: [u64; 2] = [443, 8443];

@@ -1,6 +1,6 @@
 //! The reader's shell: a folder, a kubeconfig, and variables that last from one command to the next.
 
-use super::node::Node;
+use super::node::{DEPLOYMENT, Node};
 use super::page::Page;
 use crate::cloudflare::state::{ACCOUNT, TOKEN};
 use crate::process::{Process, tools};
@@ -18,7 +18,7 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 const LONGEST_COMMAND: Duration = Duration::from_secs(150);
-const POLL_INTERVAL: Duration = Duration::from_millis(100);
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
 /// Until a page installs edgepod itself, this is how its reader has done it.
 const INSTALL: &str = "helm install edgepod charts/edgepod --namespace edgepod-system \
     --set clusterName=home --take-ownership --force-conflicts";
@@ -59,6 +59,8 @@ impl Shell {
         let groups = Vec::new();
         let mut shell = Self { node, home, groups };
 
+        // Helm could not change the fields that the lab has set.
+        shell.node.lab.cluster.delete("Deployment", DEPLOYMENT);
         let installs_itself = page.runs("helm install edgepod");
         let then = if installs_itself { UNINSTALL } else { GIVE_TOKEN };
         let outcome = shell.run(&format!("{INSTALL}\n{then}"))?;
