@@ -50,7 +50,7 @@ impl Reconciler<Moment> for AccessPolicies<'_> {
         let mut hosts = Vec::new();
         for plan in plans(moment) {
             versions.push((&plan.object.metadata.uid, plan.object.metadata.generation));
-            hosts.push(&plan.hosts);
+            hosts.push((&plan.hosts, &plan.awaited));
         }
         Inputs::these(&(versions, hosts, &moment.grant))
     }
@@ -60,7 +60,9 @@ impl Reconciler<Moment> for AccessPolicies<'_> {
         let mut before = std::mem::take(policies);
         let published = moment.view.translation.published.iter();
         let hosts = published.map(|part| part.host.to_string());
-        let mut readings = Readings::for_cluster(hosts.collect());
+        let awaited = plans(moment).flat_map(|plan| &plan.awaited);
+        let awaited = awaited.map(ToString::to_string);
+        let mut readings = Readings::for_cluster(hosts.collect(), awaited.collect());
         for plan in plans(moment) {
             let uid = &plan.object.metadata.uid;
             let mut memory = match before.remove(uid) {
@@ -110,6 +112,10 @@ impl AccessPolicies<'_> {
     ) -> Result<(), Error> {
         // A policy that neither has nor wants anything at Cloudflare needs no token.
         if plan.hosts.is_empty() && memory.account_id.is_none() {
+            return Ok(());
+        }
+        // Nor is anything removed for a policy that only waits for records.
+        if plan.hosts.is_empty() && !plan.awaited.is_empty() {
             return Ok(());
         }
         let policy = &plan.object;

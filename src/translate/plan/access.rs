@@ -16,6 +16,9 @@ pub struct AccessPlan {
     /// The hostnames that are to have an application. Each comes with the one address that its
     /// record may have, unless it is balanced.
     pub hosts: BTreeMap<Host, Option<String>>,
+    /// The hostnames that wait for their record. A rebuilt cluster must not take the applications that
+    /// these already have for unwanted.
+    pub awaited: BTreeSet<Host>,
     /// Why it does not guard all that it names.
     pub fault: Option<Fault>,
 }
@@ -33,6 +36,7 @@ pub(super) fn plan(table: &HostTable, addresses: &Addresses) -> BTreeMap<Key, Ac
         let plan = AccessPlan {
             object: object.clone(),
             hosts: BTreeMap::new(),
+            awaited: BTreeSet::new(),
             fault: refusal
                 .or_else(|| contradiction(&object.spec))
                 .or_else(missing)
@@ -54,6 +58,7 @@ pub(super) fn plan(table: &HostTable, addresses: &Addresses) -> BTreeMap<Key, Ac
         if is_to_be_made && addresses.awaits_record(&policy.tunnel, host) {
             plan.fault
                 .get_or_insert_with(|| Fault::waiting(format!("the DNS record of {host}")));
+            plan.awaited.insert(host.clone());
             continue;
         }
         plan.hosts
