@@ -10,6 +10,7 @@ FETCH := tests/lab/fetch-tools
 PYTHON_TOOLS := target/tools/python/bin
 SCRIPTS := .ci/run deploy/generate deploy/install-gateway-crds image/build image/rootfs release/dist release/publish release/sbom tests/conformance/run tests/e2e/run $(wildcard tests/e2e/*.sh) tests/e2e-arm64/run tests/fuzz/instrument tests/fuzz/run tests/e2e-cluster/run $(wildcard tests/e2e-cluster/*.sh) tests/lab/fetch-tools tests/lab/kubeadm-cluster tests/lab/last-release tests/lab/machine.sh tests/lab/node tests/lab/unprivileged tests/platforms/fetch-tools tests/platforms/run $(wildcard tests/platforms/*.sh)
 PYTHON := image/oci.py tests/lab/sdk/check.py
+PAGE := src/cli/dashboard/page
 IMAGE_BUILD ?= release
 OWN_ARCH := $(shell uname -m | sed 's/x86_64/amd64/; s/aarch64/arm64/')
 # Only the command line sets this, since many shells export an ARCH of their own.
@@ -57,7 +58,8 @@ lint: build ## Formatters, linters, and whether generated files are up to date
 	$(PYTHON_TOOLS)/mypy --strict --cache-dir target/mypy image/oci.py
 	test -z "$$(gofmt -l tests/conformance)"
 	GOTOOLCHAIN=go1.27.3 go -C tests/conformance vet .
-	biome ci --indent-style=space tests/lab/provider/serve.mjs
+	biome ci --indent-style=space tests/lab/provider/serve.mjs $(PAGE)
+	tsc --noEmit --allowJs --checkJs --strict --target es2022 --module es2022 $(PAGE)/app.js
 	actionlint .github/workflows/*.yaml
 	helm lint --strict --quiet charts/edgepod
 	deploy/generate $(EDGEPOD) --check

@@ -2495,6 +2495,51 @@ spec:
           status:
             nullable: true
             properties:
+              children:
+                description: >-
+                  Envoy and each cloudflared, in the pod that leads and in the proxies. Those in
+                  trouble come first.
+                items:
+                  properties:
+                    lastError:
+                      description: Why it last ended or lost the edge. It stays after the child has recovered.
+                      nullable: true
+                      type: string
+                    pod:
+                      default: ""
+                      type: string
+                    program:
+                      default: ""
+                      description: "`Envoy` or `cloudflared`."
+                      type: string
+                    restarts:
+                      default: 0
+                      description: How often it has died or hung in this container.
+                      format: uint32
+                      minimum: 0.0
+                      type: integer
+                    since:
+                      default: ""
+                      description: When it came into that state, by its node's clock.
+                      type: string
+                    state:
+                      default: Starting
+                      enum:
+                      - Starting
+                      - Running
+                      - Disconnected
+                      - NoUplink
+                      - Hung
+                      - Restarting
+                      - CrashLooping
+                      - Unknown
+                      type: string
+                    tunnel:
+                      description: The tunnel of a cloudflared.
+                      nullable: true
+                      type: string
+                  type: object
+                type: array
               conditions:
                 default: []
                 items:
@@ -4216,7 +4261,7 @@ spec:
         cloudflare.unmango.dev/control: "true"
         # For a Service that is to lead to the spare too.
         cloudflare.unmango.dev/edge: "true"
-        cloudflare.unmango.dev/revision: "c74968765ba858e7"
+        cloudflare.unmango.dev/revision: "50dfa16c34377a76"
     spec:
       serviceAccountName: edgepod
       # No ports are declared: on the host network they would become host ports, which bind the scheduler.
@@ -4268,7 +4313,7 @@ spec:
                 - key: cloudflare.unmango.dev/revision
                   operator: In
                   values:
-                  - c74968765ba858e7
+                  - 50dfa16c34377a76
                 matchLabels:
                   app.kubernetes.io/component: spare
                   app.kubernetes.io/name: edgepod
@@ -4280,7 +4325,7 @@ spec:
                 - key: cloudflare.unmango.dev/revision
                   operator: NotIn
                   values:
-                  - c74968765ba858e7
+                  - 50dfa16c34377a76
                 matchLabels:
                   app.kubernetes.io/component: edge
                   app.kubernetes.io/name: edgepod
@@ -4292,7 +4337,7 @@ spec:
                 - key: cloudflare.unmango.dev/revision
                   operator: In
                   values:
-                  - c74968765ba858e7
+                  - 50dfa16c34377a76
                 matchLabels:
                   app.kubernetes.io/component: edge
                   app.kubernetes.io/name: edgepod
@@ -4350,6 +4395,7 @@ spec:
             - {name: EDGEPOD_LOG_LEVEL, value: "info"}
             - {name: EDGEPOD_MAX_DELETIONS, value: "10"}
             - {name: EDGEPOD_MAX_DELETIONS_PERCENT, value: "30"}
+            - {name: EDGEPOD_MEASURED_HOSTNAMES, value: "200"}
             - {name: EDGEPOD_ORIGIN_PORTS, value: "17610-17999"}
             - {name: EDGEPOD_ORIGIN_SOCKETS, value: "false"}
             - {name: EDGEPOD_RESCUE_SSH_PORT, value: "22"}

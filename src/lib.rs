@@ -21,6 +21,7 @@ pub mod envoy;
 pub mod gate;
 mod handoff;
 mod heap;
+mod inspection;
 mod memory;
 pub mod migrate;
 pub mod model;

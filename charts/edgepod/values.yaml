@@ -113,6 +113,8 @@ consul:
   allow: {}
 
 metrics:
+  # How many hostnames get metrics of their own. The rest share one label, and 0 turns these metrics off.
+  hostnames: 200
   # For the Prometheus operator. It needs healthHost: 0.0.0.0, or "[::]" with IPv6.
   podMonitor: false
   alerts: false

@@ -1,7 +1,7 @@
 //! EdgePod, the one object that holds the state of an install as a whole.
 
 use super::condition::Condition;
-use crate::model::{Key, Source};
+use crate::model::{Key, Source, child::Child};
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -81,6 +81,9 @@ pub struct EdgePodStatus {
     /// The first objects that Envoy has refused, which only a running Envoy can tell.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub rejected: Vec<Rejection>,
+    /// Envoy and each cloudflared, in the pod that leads and in the proxies. Those in trouble come first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub children: Vec<Child>,
     #[serde(default)]
     pub conditions: Vec<Condition>,
 }

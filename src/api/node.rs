@@ -82,6 +82,7 @@ pub struct Pod {
 pub struct PodSpec {
     /// Empty until the pod is scheduled.
     pub node_name: String,
+    pub service_account_name: String,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -92,6 +93,12 @@ pub struct PodStatus {
 }
 
 impl Pod {
+    pub fn is_running(&self) -> bool {
+        let containers = self.status.container_statuses.iter();
+        let mut states = containers.filter_map(|container| container.state.as_ref());
+        states.any(|state| state.running.is_some())
+    }
+
     pub fn is_ready(&self) -> bool {
         self.status
             .conditions

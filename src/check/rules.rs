@@ -152,7 +152,7 @@ pub(super) fn by_object(models: &[(String, Model)]) -> BTreeMap<Id, Vec<Served>>
 
 /// A route is left out if it only stands in for a rule that is served elsewhere, or only sends
 /// plain HTTP on to HTTPS.
-fn is_listed(route: &Route) -> bool {
+pub fn is_listed(route: &Route) -> bool {
     let policy = route.rule.policy.as_ref();
     match &route.rule.action {
         Action::Respond(status) if route.is_closed => *status != Closed::Elsewhere.status(),
@@ -188,7 +188,7 @@ fn on_paths(what: &str, paths: &PathSet, matcher: &Matcher) -> Option<String> {
     Some(text)
 }
 
-fn describe_match(matcher: &Matcher) -> String {
+pub fn describe_match(matcher: &Matcher) -> String {
     let mut words = Vec::new();
     words.extend(matcher.method.clone());
     words.push(match &matcher.path {
@@ -212,7 +212,7 @@ fn describe_match(matcher: &Matcher) -> String {
     words.join(" ")
 }
 
-fn describe(demand: &Demand) -> String {
+pub fn describe(demand: &Demand) -> String {
     match demand {
         Demand::Addresses(list) => describe_addresses(list),
         Demand::Password(_) => "password".into(),

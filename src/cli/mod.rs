@@ -5,9 +5,13 @@
 
 mod check;
 mod crds;
+mod dashboard;
 mod doctor;
 mod enroll;
+mod explain;
+mod fleet;
 mod handoff;
+mod inspect;
 mod install;
 mod kubeconfig;
 mod migrate;
@@ -53,10 +57,16 @@ enum Command {
     Proxy(proxy::ProxyArguments),
     /// Show the edge pod that the pod network works
     Canary(proxy::CanaryArguments),
-    /// Show each hostname's way from DNS to its endpoints
+    /// Show each hostname's way from DNS to its endpoints, and who may pass on each path
     Status(status::Arguments),
-    /// Find the first thing that is broken, and say how to cure it
+    /// Try each hop of a request's way, name the first that is broken, and say how to cure it
     Doctor(doctor::Arguments),
+    /// Say which rule of which object takes a request, and why the others do not
+    Explain(Box<explain::Arguments>),
+    /// Serve a read-only page about the install, on this machine's loopback
+    Dashboard(dashboard::Arguments),
+    /// List every site's tunnels, and since when each has been down. It needs only a read token
+    Fleet(fleet::Arguments),
     /// Print a kubeconfig that goes through the rescue path
     Kubeconfig(kubeconfig::Arguments),
     /// Print a shell's completion script
@@ -71,6 +81,8 @@ enum Command {
     Uninstall(uninstall::Arguments),
     /// Ask the edgepod in this pod whether it is alive or ready
     Probe(probe::Arguments),
+    /// Ask the edgepod in this pod what it sees. `doctor` runs this
+    Inspect(inspect::Arguments),
     /// Print the CustomResourceDefinitions
     Crds,
 }
@@ -121,6 +133,10 @@ impl Command {
             Self::Canary(arguments) => proxy::run_canary(arguments).await,
             Self::Status(arguments) => status::run(arguments).await,
             Self::Doctor(arguments) => doctor::run(arguments).await,
+            Self::Explain(arguments) => explain::run(*arguments).await,
+            Self::Dashboard(arguments) => dashboard::run(arguments).await,
+            Self::Fleet(arguments) => fleet::run(arguments).await,
+            Self::Inspect(arguments) => inspect::run(arguments).await,
             Self::Kubeconfig(arguments) => kubeconfig::run(arguments).await,
             Self::Completions { shell } => print_completions(shell),
             Self::Check(arguments) => check::run(&arguments),

@@ -1,7 +1,9 @@
 //! How commands print: as text, with colour on a terminal, or as JSON.
 
+use itertools::Itertools;
 use serde::Serialize;
 use std::io::{self, IsTerminal, Write};
+use tabwriter::TabWriter;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub enum Output {
@@ -14,11 +16,33 @@ pub fn print_json(value: &impl Serialize) -> anyhow::Result<()> {
     Ok(())
 }
 
+/// Text of a tenant's or an app's must not steer the terminal, or break a table.
+pub fn printable(text: &str) -> String {
+    text.replace(char::is_control, " ")
+}
+
+pub fn or_dash(cell: String) -> String {
+    if cell.is_empty() { "-".into() } else { cell }
+}
+
+/// Lines up the cells of each row under those of the first.
+pub fn table<Row: IntoIterator<Item: AsRef<str>>>(
+    rows: impl IntoIterator<Item = Row>,
+) -> anyhow::Result<String> {
+    let mut out = TabWriter::new(Vec::new());
+    for row in rows {
+        let mut cells = row.into_iter().map(|cell| printable(cell.as_ref()));
+        writeln!(out, "{}", cells.join("\t"))?;
+    }
+    Ok(String::from_utf8(out.into_inner()?)?)
+}
+
 /// Each value is the colour's ANSI code.
 #[derive(Clone, Copy)]
 pub enum Colour {
     Red = 31,
     Green = 32,
+    Yellow = 33,
 }
 
 impl Colour {

@@ -66,6 +66,15 @@ pub struct Pod {
         value_parser = parse::time(5..=3600)
     )]
     backend_silence: Duration,
+    /// How many hostnames get metrics of their own. The rest share one label, and 0 turns these metrics off
+    #[arg(
+        long,
+        env = "EDGEPOD_MEASURED_HOSTNAMES",
+        value_name = "COUNT",
+        default_value_t = 200,
+        value_parser = clap::value_parser!(u16).range(..=10_000)
+    )]
+    measured_hostnames: u16,
     /// The Envoy program
     #[arg(
         long,
@@ -124,6 +133,7 @@ impl Pod {
     fn children(&self, state_dir: PathBuf) -> supervisor::Settings {
         let cpus = std::thread::available_parallelism().map_or(usize::MAX, usize::from);
         supervisor::Settings {
+            pod_name: self.pod_name.clone(),
             state_dir,
             envoy: self.envoy_path.clone(),
             envoy_workers: cpus.min(self.envoy_workers.into()),
@@ -137,6 +147,7 @@ impl Pod {
             listens_on_ipv6: self.listens_on_ipv6(),
             backend_silence: self.backend_silence,
             memory_limit: memory::limit(),
+            measured_hostnames: self.measured_hostnames.into(),
             ..Machine::default()
         };
         if let Some(path) = std::env::var_os("SSL_CERT_FILE") {

@@ -1,14 +1,17 @@
 //! `edgepod status`. It asks only the cluster, so it needs no token.
 
 use super::install::{Install, LIST_TIMEOUT, cannot_list, read_snapshot};
-use super::output::{Colour, Output};
+use super::output::{Colour, Output, or_dash, printable, table};
 use crate::api::edge_pod::Handoff;
 use crate::cluster::watch::Cache;
 use crate::controller::View;
-use crate::diagnose::row::{Hop, Row};
-use crate::diagnose::rows;
+use crate::diagnose::exposure::{Exposure, Table};
+use crate::diagnose::finding::age;
+use crate::diagnose::row::{Hop, Recorded, Row};
+use crate::diagnose::{cluster, rows};
 use crate::translate::Snapshot;
 use anyhow::Context;
+use itertools::Itertools;
 use serde_json::{Value, json};
 use std::io::{self, IsTerminal, Write};
 use std::time::Duration;
@@ -78,50 +81,108 @@ async fn render(
     kube: &kube::Client,
     snapshot: Snapshot,
 ) -> anyhow::Result<String> {
-    let (view, _) = View::as_installed(kube, &arguments.install.namespace, snapshot).await?;
-    let rows = rows::all(&view);
+    let namespace = &arguments.install.namespace;
+    let (view, settings) = View::as_installed(kube, namespace, snapshot).await?;
+    let status = Status {
+        rows: rows::all(&view),
+        exposures: Table::of(&view, &settings).exposures(),
+        handoff: &view.handoff,
+        is_led: cluster::seems_led(kube, namespace).await,
+    };
     match arguments.output {
-        Output::Json if arguments.watch => Ok(format!("{}\n", as_json(&rows, &view.handoff))),
-        Output::Json => Ok(format!("{:#}\n", as_json(&rows, &view.handoff))),
-        Output::Text => as_text(&rows, &view.handoff),
+        Output::Json if arguments.watch => Ok(format!("{}\n", status.as_json())),
+        Output::Json => Ok(format!("{:#}\n", status.as_json())),
+        Output::Text => status.as_text(),
     }
 }
 
-fn as_json(rows: &[Row], handoff: &Handoff) -> Value {
-    json!({
-        "handoff": {"phase": handoff.phase, "waitingFor": handoff.waiting_for},
-        "hostnames": rows,
-    })
+struct Status<'a> {
+    rows: Vec<Row>,
+    exposures: Vec<Exposure>,
+    handoff: &'a Handoff,
+    is_led: Option<bool>,
 }
 
-/// The table, then the first fault of each row, then the state of the hand-off.
-fn as_text(rows: &[Row], handoff: &Handoff) -> anyhow::Result<String> {
-    let mut out = TabWriter::new(Vec::new()).ansi(true);
-    writeln!(
-        out,
-        "HOSTNAME\tDNS\tACCESS\tTUNNEL\tCONNECTIONS\tLISTENER\tROUTE\tENDPOINTS\tOBJECT"
-    )?;
-    for row in rows {
-        writeln!(out, "{}", cells(row).join("\t"))?;
+impl Status<'_> {
+    fn as_json(&self) -> Value {
+        json!({
+            "handoff": {"phase": self.handoff.phase, "waitingFor": self.handoff.waiting_for},
+            "hostnames": self.rows,
+            "exposed": self.exposures,
+            "isLed": self.is_led,
+        })
     }
-    for row in rows {
-        let first_fault = row.faults().next().map(|(_, fault)| fault);
-        if let Some(fault) = first_fault.or(row.dns.chore()) {
-            writeln!(out, "\n{}: {fault}", row.hostname)?;
+
+    /// The hops, what is exposed, the first fault of each row, and the state of the hand-off.
+    fn as_text(&self) -> anyhow::Result<String> {
+        let mut out = TabWriter::new(Vec::new()).ansi(true);
+        writeln!(
+            out,
+            "HOSTNAME\tDNS\tACCESS\tTUNNEL\tCONNECTIONS\tLISTENER\tROUTE\tENDPOINTS\tRECORDED\tOBJECT"
+        )?;
+        for row in &self.rows {
+            writeln!(out, "{}", cells(row).join("\t"))?;
         }
-    }
+        write!(out, "\n{}", exposure_table(&self.exposures)?)?;
+        for row in &self.rows {
+            let first_fault = row.faults().next().map(|(_, fault)| fault);
+            if let Some(fault) = first_fault.or(row.dns.chore()) {
+                writeln!(out, "\n{}: {}", row.hostname, printable(&fault.message()))?;
+            }
+        }
+        if self.is_led == Some(false) {
+            let warning = "No edgepod leads, so nothing above is kept up. Run `edgepod doctor`.";
+            writeln!(out, "\n{}", Colour::Red.paint(warning))?;
+        }
 
-    write!(out, "\nHand-off: {:?}", handoff.phase)?;
-    if !handoff.waiting_for.is_empty() {
-        write!(out, ", waiting for {}", handoff.waiting_for)?;
-    }
-    writeln!(out)?;
+        write!(out, "\nHand-off: {:?}", self.handoff.phase)?;
+        if !self.handoff.waiting_for.is_empty() {
+            write!(out, ", waiting for {}", self.handoff.waiting_for)?;
+        }
+        writeln!(out)?;
 
-    out.flush()?;
-    Ok(String::from_utf8(out.into_inner()?)?)
+        out.flush()?;
+        Ok(String::from_utf8(out.into_inner()?)?)
+    }
 }
 
-fn cells(row: &Row) -> [String; 9] {
+fn exposure_table(exposures: &[Exposure]) -> anyhow::Result<String> {
+    let titles = [
+        "HOSTNAME",
+        "PATH",
+        "ENTRANCES",
+        "GUARD",
+        "WHO MAY PASS",
+        "OWNER",
+        "BACKENDS",
+    ];
+    let rows = exposures.iter().map(|exposure| {
+        [
+            exposure.hostname.clone(),
+            exposure.path.clone(),
+            exposure.entrances.iter().join(","),
+            exposure.guard.clone(),
+            exposure.may_pass.clone(),
+            exposure.owner.clone().unwrap_or("-".into()),
+            or_dash(exposure.backends.join(",")),
+        ]
+    });
+    table([titles.map(String::from)].into_iter().chain(rows))
+}
+
+/// How long ago each hop that comes from a status was written there.
+fn ages(recorded: &Recorded) -> String {
+    let hops = [
+        ("DNS", &recorded.dns),
+        ("connections", &recorded.connections),
+    ];
+    let mut ages = hops
+        .into_iter()
+        .filter_map(|(hop, since)| Some(format!("{hop} {}", age(since.as_ref()?))));
+    or_dash(ages.join(", "))
+}
+
+fn cells(row: &Row) -> [String; 10] {
     let tunnel = match &row.tunnel {
         Some(tunnel) => tunnel.to_string(),
         None => "-".into(),
@@ -135,6 +196,7 @@ fn cells(row: &Row) -> [String; 9] {
         hop_cell(&row.listener),
         hop_cell(&row.route),
         hop_cell(&row.endpoints),
+        ages(&row.recorded),
         row.objects.join(", "),
     ]
 }

@@ -21,6 +21,7 @@ mod compare;
 pub mod dns;
 mod endpoints;
 mod error;
+pub mod fleet;
 pub mod mark;
 pub mod probe;
 mod transport;

@@ -7,7 +7,7 @@ use crate::model::{Fault, Source};
 use std::time::Duration;
 
 /// Events expire after an hour, and an Ingress has no condition to keep the news in.
-const REPEAT: Duration = Duration::from_secs(50 * 60);
+pub(super) const REPEAT: Duration = Duration::from_secs(50 * 60);
 const RETRY: Duration = Duration::from_secs(30);
 
 pub(super) struct Events<'a>(pub Context<'a>);

@@ -2,8 +2,10 @@
 
 use super::access_policies::AccessPolicies;
 use super::balancers::Balancers;
+use super::children;
 use super::cloudflareds::Cloudflareds;
 use super::context::{Context, Moment};
+use super::deep_hostnames::DeepHostnames;
 use super::dns::Dns;
 use super::driver::{Reconciler, drive};
 use super::events::Events;
@@ -112,6 +114,8 @@ async fn run_reconcilers(context: Context<'_>) {
         start(Spare(context), context),
         start(MeshMember(context), context),
         start(Dns(context), context),
+        start(DeepHostnames(context), context),
+        children::keep_recorded(context).boxed_local(),
     ])
     .await;
 }

@@ -8,6 +8,7 @@
 //!               └─▶ accepted ─┬─▶ connectors
 //!                             ├─▶ readiness
 //!                             ├─▶ hung, which tells the publisher what to set aside
+//!                             ├─▶ inspector, which answers `doctor`
 //!                             └─▶ saved, which is `desired` again after a restart
 //! ```
 //!
@@ -16,26 +17,33 @@
 mod admission;
 mod bindings;
 mod hung;
+mod inspector;
 mod publisher;
 mod readiness;
 mod rejections;
 pub mod saved;
 pub(crate) mod state_dir;
+mod tally;
 
 use crate::envoy::Machine;
 use crate::gate;
 use crate::heap;
+use crate::inspection;
 use crate::model::edge_news::EdgeNews;
 use crate::model::{Model, Verdicts};
 use crate::socket;
 use crate::supervisor::admin::Admin;
 use crate::supervisor::connectors::{Connectors, States, Wanted};
+use crate::supervisor::roster::Roster;
 use crate::supervisor::{Settings, envoy, process};
 use crate::telemetry::health::{self, Health};
 use crate::xds;
 use anyhow::{Context, bail};
+use futures::future::OptionFuture;
+use inspector::Inspector;
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
+use std::path::Path;
 use std::sync::Arc;
 use tokio::net::UnixListener;
 use tokio::sync::watch;
@@ -58,6 +66,8 @@ pub struct DataPlane {
     pub connector_id: watch::Sender<Option<String>>,
     /// Out: what the connectors have learnt of the edge.
     pub edge_news: watch::Sender<BTreeMap<String, EdgeNews>>,
+    /// Out: how Envoy and each cloudflared are doing.
+    pub roster: Roster,
     needs_envoy: watch::Sender<bool>,
     /// What Envoy serves: the desired model, with last good versions for what it refused.
     accepted: watch::Sender<Option<Arc<Model>>>,
@@ -98,6 +108,7 @@ impl DataPlane {
         let health = Health {
             install: install.into(),
             readiness: readiness.subscribe(),
+            served: self.accepted.subscribe(),
         };
         let health_port = health.bind(health_address).await?;
         let health_socket = socket::listen_at_path(&folder.join(health::SOCKET))?;
@@ -105,6 +116,13 @@ impl DataPlane {
         tokio::spawn(process::reaper()?);
 
         machine.gate_socket = folder.join(gate::SOCKET);
+        let tally = self.start_tally(&mut machine, folder)?;
+        let inspection_socket = socket::listen_at_path(&folder.join(inspection::SOCKET))?;
+        let inspector = Inspector {
+            plane: self,
+            settings,
+            ca_bundle: &machine.ca_bundle,
+        };
         let server = xds::Server::default();
         let xds_socket = socket::listen_at_path(&folder.join(envoy::XDS_SOCKET))?;
         let wanted = watch::Sender::new(Wanted::new());
@@ -115,6 +133,8 @@ impl DataPlane {
                 publisher::run(self, &server, &wanted, machine.clone()),
                 admission::run(self, &admin),
                 hung::run(self, &admin, &machine.ca_bundle),
+                inspector.serve(inspection_socket),
+                OptionFuture::from(tally),
                 saved::keep(self, folder),
                 heap::release_free_pages(self.desired.subscribe()),
                 readiness::track(self, &readiness, stop)
@@ -127,6 +147,21 @@ impl DataPlane {
             }
             _ = endless_tasks => Ok(()),
         }
+    }
+
+    /// Returns the task that counts each hostname's requests, unless that is turned off.
+    fn start_tally<'a>(
+        &'a self,
+        machine: &mut Machine,
+        folder: &Path,
+    ) -> anyhow::Result<Option<impl Future<Output = ()> + use<'a>>> {
+        if machine.measured_hostnames == 0 {
+            return Ok(None);
+        }
+        let path = folder.join(tally::PIPE);
+        let pipe = tally::open(&path).with_context(|| format!("cannot make {}", path.display()))?;
+        machine.tally_pipe = Some(path);
+        Ok(Some(tally::run(self, pipe, machine.measured_hostnames)))
     }
 
     /// Serves xDS to this pod's Envoy and to no other process. Returns only with an error.
@@ -149,6 +184,7 @@ impl DataPlane {
             wanted,
             envoy: self.envoy.subscribe(),
             states: self.connectors.clone(),
+            roster: self.roster.clone(),
             last_id: self.connector_id.clone(),
             news: self.edge_news.clone(),
             stop: stop.clone(),
@@ -164,7 +200,7 @@ impl DataPlane {
             stop,
             drained: &drained,
         };
-        let run_envoy = envoy::supervise(settings, &self.envoy, signals);
+        let run_envoy = envoy::supervise(settings, &self.envoy, &self.roster, signals);
         tokio::join!(run_connectors, run_envoy);
     }
 }

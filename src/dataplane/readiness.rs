@@ -75,7 +75,7 @@ fn judge(plane: &DataPlane, awaited: Awaited) -> Readiness {
         return Err(waiting_for_tunnel(plane, tunnel));
     }
     if !model.standby && !envoy.serving {
-        return Err("Envoy is not serving yet".into());
+        return Err(why_no_envoy(plane));
     }
     if awaited == Awaited::All {
         for tunnel in model.connectors.keys() {
@@ -85,6 +85,15 @@ fn judge(plane: &DataPlane, awaited: Awaited) -> Readiness {
     match &model.required_connector {
         Some(tunnel) => judge_connector(plane, tunnel),
         None => Ok(()),
+    }
+}
+
+fn why_no_envoy(plane: &DataPlane) -> String {
+    let children = plane.roster.borrow();
+    let envoy = children.iter().find(|child| child.is_envoy());
+    match envoy.and_then(|envoy| envoy.last_error.as_ref()) {
+        Some(error) => format!("Envoy is not serving yet; last time, {error}"),
+        None => "Envoy is not serving yet".into(),
     }
 }
 

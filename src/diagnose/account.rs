@@ -7,7 +7,7 @@ use crate::cloudflare::account::Reach;
 use crate::cloudflare::dns::{Record, read_zone};
 use crate::cloudflare::probe::{self, Need};
 use crate::controller::View;
-use crate::model::dns::{Zone, is_address, tunnel_target, zone_of};
+use crate::model::dns::{Zone, certifies, is_address, tunnel_target, zone_of};
 use crate::model::fault::DiagnosisFault;
 use crate::model::{Fault, Key, hostname::Host};
 use crate::translate::naming::record_key;
@@ -126,27 +126,20 @@ impl Account<'_> {
             let Some(zone) = self.zone(host) else {
                 continue;
             };
-            if has_free_certificate(host, &zone.name) {
+            if zone.has_free_certificate_for(host) {
                 continue;
             }
-            let too_deep = DiagnosisFault::HostnameTooDeep {
-                host: host.clone(),
-                zone: zone.name.clone(),
-            };
             if !names_by_zone.contains_key(&zone.id) {
                 match probe::certified_names(self.client, &zone.id).await {
                     Ok(names) => names_by_zone.insert(&zone.id, names),
                     Err(error) => {
-                        return Err(Fault::from(DiagnosisFault::CertificateUnknown {
-                            fault: Box::new(too_deep.into()),
-                            obstacle: Box::new(error.fault()),
-                        }));
+                        return Err(DiagnosisFault::too_deep(host, zone, Some(error.fault())));
                     }
                 };
             }
             let names = &names_by_zone[&zone.id];
             if !names.iter().any(|name| certifies(name, host)) {
-                return Err(too_deep.into());
+                return Err(DiagnosisFault::too_deep(host, zone, None));
             }
         }
         Ok(())
@@ -223,25 +216,6 @@ fn check_record(
     Ok(())
 }
 
-/// The free certificate covers a zone and one label below it. `host` lies in `zone`.
-fn has_free_certificate(host: &Host, zone: &str) -> bool {
-    host.as_str() == zone || parent(host) == Some(zone)
-}
-
-/// Whether a name on a certificate covers `host`. A wildcard there stands for one label.
-fn certifies(name: &str, host: &Host) -> bool {
-    match name.strip_prefix("*.") {
-        Some(domain) => parent(host) == Some(domain),
-        None => name == host.as_str(),
-    }
-}
-
-/// The hostname without its first label.
-fn parent(host: &Host) -> Option<&str> {
-    let (_, parent) = host.as_str().split_once('.')?;
-    Some(parent)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -304,7 +278,7 @@ mod tests {
             ("*.b.example.com", false),
         ];
         for (hostname, expected) in cases {
-            let is_covered = has_free_certificate(&host(hostname), "example.com");
+            let is_covered = zone("example.com", true).has_free_certificate_for(&host(hostname));
             assert_eq!(is_covered, expected, "{hostname}");
         }
     }

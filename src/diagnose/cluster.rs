@@ -6,13 +6,15 @@ use crate::cluster::has_code;
 use crate::model::fault::{DiagnosisFault, POD_SECURITY_LABEL};
 use crate::model::{Fault, Key};
 use crate::translate::{Metadata, Snapshot};
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::{Api, Client};
 use std::time::Duration;
 
 /// Longer than a leader takes between two renewals of its Lease.
 const RENEWAL: Duration = Duration::from_secs(4);
+
+const LONG_UNLED: SignedDuration = SignedDuration::from_secs(30);
 
 /// Checks that the API server serves each of edgepod's kinds.
 pub async fn crds(kube: &Client) -> Result<(), Fault> {
@@ -70,6 +72,13 @@ pub async fn controller(kube: &Client, snapshot: &Snapshot, namespace: &str) -> 
         None => DiagnosisFault::NoLeader { namespace },
     };
     Err(fault.into())
+}
+
+/// Whether a leader has been seen lately, by one reading and this machine's clock. `None` if the Lease
+/// cannot be read.
+pub async fn seems_led(kube: &Client, namespace: &str) -> Option<bool> {
+    let renewal = last_renewal(kube, namespace).await.ok()?;
+    Some(renewal.is_some_and(|time| Timestamp::now().duration_since(time) < LONG_UNLED))
 }
 
 async fn lease_is_renewed(kube: &Client, namespace: &str) -> Result<bool, Fault> {

@@ -7,20 +7,9 @@ use crate::controller::View;
 use crate::handoff::proxy_name;
 use crate::model::fault::{DiagnosisFault, WayOut};
 use crate::model::{Fault, Key, Kind};
-use crate::supervisor::uplink;
 use crate::translate::plan::tunnel::TunnelPlan;
 use crate::translate::{Snapshot, unready};
 use k8s_openapi::api::apps::v1::Deployment;
-use std::time::Duration;
-
-const DIAL_TIMEOUT: Duration = Duration::from_secs(4);
-
-/// Where `doctor` runs. Only on the node can it try cloudflared's way out.
-#[derive(Clone, Copy)]
-pub enum Vantage {
-    OnNode,
-    Elsewhere,
-}
 
 /// Two checks that share one reading of each tunnel's connectors. Each keeps its first fault.
 pub struct Findings {
@@ -28,7 +17,7 @@ pub struct Findings {
     pub only_ours: Result<(), Fault>,
 }
 
-pub async fn check(account: &Account<'_>, vantage: Vantage) -> Findings {
+pub async fn check(account: &Account<'_>) -> Findings {
     let mut way_out = Ok(());
     let mut only_ours = Ok(());
     for (tunnel, plan) in account.tunnels() {
@@ -46,7 +35,7 @@ pub async fn check(account: &Account<'_>, vantage: Vantage) -> Findings {
             }
         };
         if connected.is_empty() && way_out.is_ok() {
-            way_out = Err(why_unconnected(account.view, tunnel, plan, vantage).await);
+            way_out = Err(why_unconnected(account.view, tunnel, plan));
         }
         let expected = most_connectors(account.view, tunnel);
         if connected.len() > expected && only_ours.is_ok() {
@@ -97,7 +86,7 @@ fn replicas(deployment: &Deployment) -> usize {
     status.and_then(|status| status.replicas).unwrap_or(1) as usize
 }
 
-async fn why_unconnected(view: &View, tunnel: &Key, plan: &TunnelPlan, vantage: Vantage) -> Fault {
+fn why_unconnected(view: &View, tunnel: &Key, plan: &TunnelPlan) -> Fault {
     // Where no cloudflared is even to be started, the network is not the cause.
     let should_run = view.whole.connectors.contains_key(&tunnel.to_string());
     if !should_run
@@ -106,10 +95,7 @@ async fn why_unconnected(view: &View, tunnel: &Key, plan: &TunnelPlan, vantage: 
     {
         return DiagnosisFault::on_object(&tunnel.of(Kind::CloudflareTunnel), fault);
     }
-    let way_out = match vantage {
-        Vantage::OnNode => uplink::dial(DIAL_TIMEOUT).await,
-        Vantage::Elsewhere => WayOut::Untried,
-    };
+    let way_out = WayOut::Untried;
     let tunnel = tunnel.clone();
     DiagnosisFault::EdgeUnreachable { tunnel, way_out }.into()
 }

@@ -1,10 +1,12 @@
 //! The state of each hop on a hostname's way from DNS to its endpoints, by what the cluster says.
 
 use super::PORT_REASONS;
-use super::row::{Hop, HopName, Objects};
+use super::children;
+use super::row::{Hop, HopName, Objects, Recorded};
 use crate::api::condition::{self, Condition, READY};
 use crate::api::tunnel::TunnelStatus;
 use crate::controller::View;
+use crate::model::child::Child;
 use crate::model::fault::{DiagnosisFault, RECORD_BY_HAND, TokenFault};
 use crate::model::route::Route;
 use crate::model::upstream::ServicePort;
@@ -100,6 +102,13 @@ impl<'a> Hops<'a> {
     }
 
     pub fn connections(&self, tunnel: &Key) -> Hop {
+        if let Some(child) = self
+            .best_connector(tunnel)
+            .filter(|child| !child.is_running())
+        {
+            let fault = self.tunnel_fault(tunnel);
+            return Hop::Broken(fault.unwrap_or_else(|| children::recorded_fault(child)));
+        }
         let status = self.tunnel_status(tunnel);
         let count = status.map(|status| status.seen.live());
         if let Some(count @ 1..) = count {
@@ -111,6 +120,41 @@ impl<'a> Hops<'a> {
                 tunnel: tunnel.clone(),
             }),
         }
+    }
+
+    fn best_connector(&self, tunnel: &Key) -> Option<&Child> {
+        let tunnel = tunnel.to_string();
+        let connectors = children::recorded(self.view).filter(|child| child.connects(&tunnel));
+        connectors.max_by_key(|child| child.is_running())
+    }
+
+    pub fn recorded(&self, host: &Host, tunnel: &Key) -> Recorded {
+        let since_ready = |conditions: &[Condition]| {
+            Some(
+                condition::find(conditions, READY)?
+                    .last_transition_time
+                    .clone(),
+            )
+        };
+        let record = self
+            .view
+            .snapshot
+            .dns_records
+            .get(&record_key(tunnel, host));
+        let of_child = self.best_connector(tunnel).map(|child| child.since.clone());
+        Recorded {
+            dns: record.and_then(|record| since_ready(&record.status.as_ref()?.conditions)),
+            connections: of_child.or_else(|| since_ready(&self.tunnel_status(tunnel)?.conditions)),
+        }
+    }
+
+    /// An Envoy that is down in a pod which carries this tunnel.
+    fn failed_envoy(&self, tunnel: &Key) -> Option<&Child> {
+        let children = || children::recorded(self.view);
+        let mut failed = children().filter(|child| child.is_envoy() && !child.is_running());
+        failed.find(|envoy| {
+            children().any(|child| child.pod == envoy.pod && child.connects(&tunnel.to_string()))
+        })
     }
 
     pub fn listener(&self, host: &Host, tunnel: &Key) -> Hop {
@@ -135,7 +179,10 @@ impl<'a> Hops<'a> {
                 tunnel: tunnel.clone(),
             });
         }
-        Hop::Ok
+        match self.failed_envoy(tunnel) {
+            Some(envoy) => Hop::Broken(children::recorded_fault(envoy)),
+            None => Hop::Ok,
+        }
     }
 
     fn tunnel_status(&self, tunnel: &Key) -> Option<&TunnelStatus> {

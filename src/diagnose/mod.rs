@@ -1,4 +1,4 @@
-//! What `edgepod status` and `edgepod doctor` find. Nothing here changes anything.
+//! What `status`, `explain`, `doctor` and the dashboard find. Nothing here changes anything.
 //!
 //! | Module | Asks |
 //! |---|---|
@@ -6,19 +6,30 @@
 //! | `pods` | whether the edge pods are ready, and on enough nodes |
 //! | `token` | which API token the edge pod has, and whether it works there |
 //! | `account`, `connectors` | whether Cloudflare has what the cluster needs of it |
-//! | `rows`, `hops` | how far a request for each hostname gets, which a `row::Row` holds |
+//! | `rows`, `hops` | what the cluster has recorded of each hostname, which a `row::Row` holds |
+//! | `inside`, `children` | what each pod sees for itself, and what follows from that |
+//! | `visit`, `attempt`, `walk` | how far a real request for a hostname gets |
+//! | `exposure`, `explain` | what is served and to whom; which rule takes one request |
 //!
-//! A check returns the first fault that it finds. `cli::doctor` puts the checks in order.
+//! `cli::doctor` puts the checks in order.
 
 pub mod account;
+pub mod attempt;
+pub mod children;
 pub mod cluster;
 pub mod connectors;
+pub mod explain;
+pub mod exposure;
+pub mod finding;
 mod hops;
+pub mod inside;
 pub mod pods;
 pub mod rights;
 pub mod row;
 pub mod rows;
 pub mod token;
+pub mod visit;
+pub mod walk;
 
 use crate::cluster::describe;
 use crate::model::Fault;

@@ -19,6 +19,22 @@ pub struct Row {
     pub listener: Hop,
     pub route: Hop,
     pub endpoints: Hop,
+    #[serde(skip_serializing_if = "Recorded::is_empty")]
+    pub recorded: Recorded,
+}
+
+/// When the hops that are read from a status were written there. The others follow from the objects
+/// as they are now.
+#[derive(Default, Serialize)]
+pub struct Recorded {
+    pub dns: Option<String>,
+    pub connections: Option<String>,
+}
+
+impl Recorded {
+    fn is_empty(&self) -> bool {
+        self.dns.is_none() && self.connections.is_none()
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, strum::Display)]
@@ -69,6 +85,7 @@ impl Row {
             listener: Hop::NotApplicable,
             route: Hop::NotApplicable,
             endpoints: Hop::NotApplicable,
+            recorded: Recorded::default(),
         }
     }
 

@@ -102,6 +102,7 @@ fn published_row(hops: &Hops, host: &Host, tunnel: &Key, parts: &[&Published]) -
         listener: hops.listener(host, tunnel),
         route: hops.route(host, &objects),
         endpoints: hops.endpoints(host, &objects),
+        recorded: hops.recorded(host, tunnel),
         ..Row::blank(host, Some(tunnel), &objects)
     }
 }
@@ -135,6 +136,7 @@ fn hand_written_rows(view: &View, hops: &Hops) -> Vec<Row> {
                 dns: hops.dns(host, key, &objects),
                 connections: hops.connections(key),
                 route: hops.hand_written_rule(key),
+                recorded: hops.recorded(host, key),
                 ..Row::blank(host, Some(key), &objects)
             });
         }
@@ -154,7 +156,7 @@ fn routes_off_the_tunnels<'a>(
 }
 
 /// The hostnames that every Ingress and route names, whichever controller it is for.
-fn named_hosts(snapshot: &Snapshot) -> Vec<(Source, Host)> {
+pub(super) fn named_hosts(snapshot: &Snapshot) -> Vec<(Source, Host)> {
     let mut named = Vec::new();
     for (key, ingress) in snapshot.ingresses.iter() {
         let Some(spec) = &ingress.spec else {

@@ -10,7 +10,9 @@ use super::policy::rate_limit;
 use super::policy::script::{self, Script};
 use super::shared::{self, Sharing};
 use super::table::Table;
-use super::{Machine, access, failover, gate, hoarding, listener, route, table, tls, uploads};
+use super::{
+    Machine, access, failover, gate, hoarding, listener, route, table, tally, tls, uploads,
+};
 use crate::model::chain::Chain;
 use crate::model::route::Route;
 use crate::model::upstream::{Transport, Upstream};
@@ -118,6 +120,7 @@ struct Builder<'a> {
     machine: &'a Machine,
     store: tls::Store<'a>,
     sharing: Sharing,
+    backend_buffer: u32,
     /// The clusters that have a twin for uploads.
     twinned: HashSet<String>,
     clusters: Draft<'a>,
@@ -139,6 +142,7 @@ impl<'a> Builder<'a> {
                 ca_bundle: &machine.ca_bundle,
             },
             sharing: Sharing::new(model, &previous.sharing, Instant::now()),
+            backend_buffer: hoarding::backend_buffer(model),
             twinned: HashSet::new(),
             clusters: Draft::after(&previous.clusters),
             endpoints: Draft::after(&previous.endpoints),
@@ -210,6 +214,9 @@ impl<'a> Builder<'a> {
                 let mut encoded = route::configuration(&table, &self.sharing);
                 uploads::add_routes(&mut encoded, &self.twinned);
                 hoarding::limit_requests(&mut encoded, table.origin, self.machine);
+                if self.machine.tally_pipe.is_some() {
+                    tally::name_hosts(&mut encoded);
+                }
                 encoded
             });
             self.add_policy_filters(&table);
@@ -320,7 +327,7 @@ impl<'a> Builder<'a> {
             .map(|name| self.store.get(name))
             .collect();
 
-        let inputs = (upstream, &certificates, can_fail_over);
+        let inputs = (upstream, &certificates, can_fail_over, self.backend_buffer);
         self.clusters.add(name, &inputs, || {
             let mut cluster = cluster::build(name, transport, &self.store);
             if balancing == Balancing::ByHash {
@@ -329,27 +336,28 @@ impl<'a> Builder<'a> {
             if can_fail_over {
                 failover::set_dead_endpoints_aside(&mut cluster, transport, silence);
             }
-            hoarding::limit_backend(&mut cluster, self.machine);
+            hoarding::limit_backend(&mut cluster, self.backend_buffer, self.machine);
             cluster
         });
 
         let mut hung = addresses.to_vec();
         hung.retain(|address| self.machine.hung_endpoints.contains(address));
         // A cluster that has changed is not used until it is sent its endpoints again.
-        let inputs = (addresses, &hung, &certificates);
+        let inputs = (addresses, &hung, &certificates, self.backend_buffer);
         self.endpoints
             .add(name, &inputs, || cluster::endpoints(name, addresses, &hung));
     }
 
     fn add_shared_clusters(&mut self) {
         for (name, endpoints) in &self.sharing.endpoints() {
-            self.clusters.add(name, name, || {
+            self.clusters.add(name, &self.backend_buffer, || {
                 let mut cluster = shared::cluster(name, &self.store);
-                hoarding::limit_backend(&mut cluster, self.machine);
+                hoarding::limit_backend(&mut cluster, self.backend_buffer, self.machine);
                 cluster
             });
+            let inputs = (endpoints, self.backend_buffer);
             self.endpoints
-                .add(name, endpoints, || shared::assignment(name, endpoints));
+                .add(name, &inputs, || shared::assignment(name, endpoints));
         }
     }
 

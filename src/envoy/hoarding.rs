@@ -4,15 +4,13 @@
 
 use super::proto::{number, seconds, socket_option};
 use super::{Machine, cluster};
-use crate::model::{self, Clients, fingerprint};
+use crate::model::{self, Clients, Model, fingerprint};
 use envoy_types::pb::envoy::config::cluster::v3::{Cluster, circuit_breakers::Thresholds};
 use envoy_types::pb::envoy::config::core::v3::{RoutingPriority, TcpKeepalive};
 use envoy_types::pb::envoy::config::listener::v3::Listener;
 use envoy_types::pb::envoy::config::route::v3::{RouteConfiguration, route::Action};
 use nix::libc::{IPPROTO_TCP, SO_RCVBUF, SOL_SOCKET, TCP_NOTSENT_LOWAT};
 
-/// Envoy holds this much of what passes between it and a backend.
-const BACKEND_BUFFER: u32 = 160 << 10;
 /// The kernel doubles it. It fills a gigabit link at a round trip of 1 ms, and would slow a distant
 /// backend, so only a pod with a memory limit has it.
 const BACKEND_RECEIVE_BUFFER: i64 = 128 << 10;
@@ -41,7 +39,7 @@ impl Buffers {
     /// would slow a transfer by a quarter. Through a tunnel, cloudflared sets the pace.
     fn for_clients(clients: Clients) -> Self {
         let (in_envoy, in_kernel) = match clients {
-            Clients::Lan => (512 << 10, 256 << 10),
+            Clients::Lan => (1 << 20, 256 << 10),
             Clients::Tunnel | Clients::Rescue => (160 << 10, 128 << 10),
         };
         Self {
@@ -51,8 +49,20 @@ impl Buffers {
     }
 }
 
-pub fn limit_backend(cluster: &mut Cluster, machine: &Machine) {
-    cluster.per_connection_buffer_limit_bytes = number(BACKEND_BUFFER);
+/// How much Envoy holds of what passes between it and a backend. That is also the most that it reads
+/// at a time, so it follows the fastest clients that the pod has.
+pub fn backend_buffer(model: &Model) -> u32 {
+    let mut origins = model.listeners.values().map(|listener| &listener.origin);
+    let fastest = if origins.all(model::Origin::is_fed_by_cloudflared) {
+        Clients::Tunnel
+    } else {
+        Clients::Lan
+    };
+    Buffers::for_clients(fastest).in_envoy
+}
+
+pub fn limit_backend(cluster: &mut Cluster, buffer: u32, machine: &Machine) {
+    cluster.per_connection_buffer_limit_bytes = number(buffer);
     let Some(memory_limit) = machine.memory_limit else {
         return;
     };

@@ -34,7 +34,9 @@ pub fn tcp(
 ) -> Listener {
     let http_filter = |chain: Option<&Chain>| {
         let table_name = table::name(name, chain);
-        let manager = http::connection_manager(table_name, &listener.origin, logs_requests);
+        let mut manager = http::connection_manager(table_name, &listener.origin, logs_requests);
+        let tally_log = machine.tally_pipe.as_deref().map(super::tally::log);
+        manager.access_log.extend(tally_log);
         network_filter("http", pack_any(manager))
     };
 

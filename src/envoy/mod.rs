@@ -39,6 +39,7 @@ mod retry;
 mod route;
 mod shared;
 mod table;
+mod tally;
 mod tls;
 mod upgrades;
 mod uploads;
@@ -67,6 +68,10 @@ pub struct Machine {
     pub memory_limit: Option<u64>,
     /// Where the gate listens.
     pub gate_socket: PathBuf,
+    /// How many hostnames get metrics of their own.
+    pub measured_hostnames: usize,
+    /// Where Envoy tells of each request, for those metrics.
+    pub tally_pipe: Option<PathBuf>,
     /// The endpoints that leave this pod's probes unanswered. Only this field ever changes.
     pub hung_endpoints: BTreeSet<SocketAddr>,
 }
@@ -79,6 +84,8 @@ impl Default for Machine {
             backend_silence: failover::DEFAULT_SILENCE,
             memory_limit: None,
             gate_socket: GATE_SOCKET.into(),
+            measured_hostnames: 0,
+            tally_pipe: None,
             hung_endpoints: BTreeSet::new(),
         }
     }

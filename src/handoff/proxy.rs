@@ -170,6 +170,7 @@ impl Proxy<'_> {
             rejected: verdicts.rejected.into_iter().collect(),
             held: verdicts.held.into_iter().collect(),
             edge_news: self.plane.edge_news.borrow().values().next().cloned(),
+            children: self.plane.roster.borrow().clone(),
             ..Report::default()
         }
     }

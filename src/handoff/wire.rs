@@ -8,6 +8,7 @@
 //! ignores the parts of a model that it does not know. Where that would be unsafe, a proxy states
 //! what it reads in its [`ModelRequest`], and [`ModelRequest::restrict`] deals with the rest.
 
+use crate::model::child::Child;
 use crate::model::edge_news::EdgeNews;
 use crate::model::matcher::PathMatch;
 use crate::model::route::Route;
@@ -145,6 +146,7 @@ pub struct Report {
     pub edge_news: Option<EdgeNews>,
     /// An edge pod has answered the proxy's last report so. This passes it on to the leader.
     pub uplink_is_down: bool,
+    pub children: Vec<Child>,
 }
 
 #[derive(Default, Serialize, Deserialize)]

@@ -1,7 +1,8 @@
 //! Zones, and DNS records as edgepod wants them.
 
 use super::fault::TokenFault;
-use super::{Fault, Key, hostname::lies_in};
+use super::hostname::{Host, lies_in};
+use super::{Fault, Key};
 use std::collections::BTreeSet;
 
 /// The most bytes in one string of a TXT record.
@@ -27,6 +28,25 @@ impl Zone {
             format!("{name}.{}", self.name)
         }
     }
+
+    /// The free certificate covers a zone and one label below it.
+    pub fn has_free_certificate_for(&self, host: &Host) -> bool {
+        host.as_str() == self.name || parent(host) == Some(&self.name)
+    }
+}
+
+/// Whether a name on a certificate covers `host`. A wildcard there stands for one label.
+pub fn certifies(name: &str, host: &Host) -> bool {
+    match name.strip_prefix("*.") {
+        Some(domain) => parent(host) == Some(domain),
+        None => name == host.as_str(),
+    }
+}
+
+/// The hostname without its first label.
+fn parent(host: &Host) -> Option<&str> {
+    let (_, parent) = host.as_str().split_once('.')?;
+    Some(parent)
 }
 
 /// The longest zone that `name` lies in. One that is not active yet takes nothing from one that is.

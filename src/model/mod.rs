@@ -2,6 +2,7 @@
 
 pub mod annotations;
 pub mod chain;
+pub mod child;
 pub mod dns;
 pub mod edge_news;
 pub mod fault;
@@ -20,6 +21,7 @@ pub mod rules;
 mod secret;
 mod source;
 pub mod text;
+pub mod trace;
 mod tunnel_token;
 pub mod upstream;
 pub mod weight;
@@ -140,6 +142,12 @@ impl Listener {
             chains: Vec::new(),
             port: None,
         }
+    }
+
+    /// The hostnames that have a virtual host. One may come more than once.
+    pub fn hosts(&self) -> impl Iterator<Item = &hostname::Host> {
+        let routed = self.routes.iter().map(|route| &route.host);
+        routed.chain(&self.reserved).chain(self.logins.keys())
     }
 
     pub fn upstreams(&self) -> impl Iterator<Item = &Upstream> {

@@ -232,16 +232,28 @@ impl Rule {
         policy.is_some_and(|policy| !policy.demands.is_empty() || policy.answer.is_some())
     }
 
+    fn forward(&self) -> Option<&Forward> {
+        match &self.action {
+            Action::Forward(forward) => Some(forward),
+            Action::Redirect(_) | Action::Respond(_) => None,
+        }
+    }
+
+    /// The backends that answer its requests.
+    pub fn destinations(&self) -> impl Iterator<Item = &Upstream> {
+        let forward = self.forward().into_iter();
+        let destinations = forward.flat_map(|forward| &forward.destinations);
+        destinations.filter_map(|destination| destination.upstream.as_ref())
+    }
+
     /// Every backend that its requests may reach, mirrors and its policy's included.
     pub fn upstreams(&self) -> impl Iterator<Item = &Upstream> {
-        let (destinations, mirrors) = match &self.action {
-            Action::Forward(forward) => (&forward.destinations[..], &forward.mirrors[..]),
-            Action::Redirect(_) | Action::Respond(_) => (&[][..], &[][..]),
-        };
-        let destinations = destinations
-            .iter()
-            .filter_map(|destination| destination.upstream.as_ref());
-        let mirrors = mirrors.iter().map(|(upstream, _)| upstream);
+        let destinations = self.destinations();
+        let mirrors = self
+            .forward()
+            .into_iter()
+            .flat_map(|forward| &forward.mirrors);
+        let mirrors = mirrors.map(|(upstream, _)| upstream);
         let of_policy = self.policy.iter().flat_map(|policy| policy.upstreams());
         destinations.chain(mirrors).chain(of_policy)
     }

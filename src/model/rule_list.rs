@@ -1,6 +1,7 @@
 //! Where a tunnel's rules lead each hostname, whoever wrote them.
 
 use super::hostname::Host;
+use super::pattern;
 use serde::{Deserialize, Serialize};
 use std::fmt;
 
@@ -16,7 +17,7 @@ pub struct RuleList {
 pub struct ListedRule {
     pub hostname: String,
     pub path: Option<String>,
-    service: String,
+    pub service: String,
     origin_request: OriginRequest,
 }
 
@@ -53,6 +54,13 @@ impl ListedRule {
             Some(suffix) => host.as_str().ends_with(suffix),
             None => self.hostname.is_empty() || self.hostname == host.as_str(),
         }
+    }
+
+    pub fn takes(&self, host: &Host, path: &str) -> bool {
+        let has_path = |written: &String| {
+            pattern::compile(written).is_ok_and(|regex| regex.is_match(path.as_bytes()))
+        };
+        self.matches(host) && (self.is_for_every_path() || self.path.iter().any(has_path))
     }
 
     /// The port that it dials, at whichever address.

@@ -56,6 +56,14 @@ impl ServicePort {
         }
     }
 
+    /// As a user has written it.
+    pub fn title(&self) -> String {
+        match self.external_host() {
+            Some(host) => format!("{host}:{}", self.port),
+            None => format!("{}:{}", self.named_service(), self.port),
+        }
+    }
+
     fn parse(text: &str) -> Option<Self> {
         let without_udp = text.strip_suffix("/udp");
         let (namespace, rest) = without_udp.unwrap_or(text).split_once('/')?;

@@ -82,6 +82,7 @@ impl Unassigned {
             spec: spec.clone(),
             metrics: self.metrics,
             has_answered: false,
+            is_silent: false,
             silence: Silence::new(),
             protocol: self.protocol,
             has_connected: false,
@@ -129,7 +130,9 @@ pub struct Cloudflared {
     pub has_connected: bool,
     /// Whether it has ever answered a probe.
     pub has_answered: bool,
-    label: Label,
+    /// Whether it has stopped answering probes.
+    pub is_silent: bool,
+    pub label: Label,
     spec: Connector,
     silence: Silence,
     unconnected_since: Instant,
@@ -192,6 +195,7 @@ impl Cloudflared {
             self.connected = reply.status().is_success();
             self.has_answered = true;
         }
+        self.is_silent = self.has_answered && reply.is_none();
         if self.connected {
             self.label.refusal.send_replace(None);
             self.has_connected = true;

@@ -1,5 +1,6 @@
 //! What the connectors' supervisor is told, and what it tells.
 
+use super::roster::Roster;
 use super::{Settings, envoy};
 use crate::model::Connector;
 use crate::model::edge_news::EdgeNews;
@@ -18,6 +19,7 @@ pub struct Connectors {
     pub wanted: watch::Receiver<Wanted>,
     pub envoy: watch::Receiver<envoy::State>,
     pub states: watch::Sender<States>,
+    pub roster: Roster,
     /// The id of the connector that was last seen connected.
     pub last_id: watch::Sender<Option<String>>,
     /// What the connectors have learnt of the edge, for each tunnel of which there is anything to say.

@@ -6,10 +6,14 @@ use super::liveness::{
     HUNG, HUNG_AFTER, HUNG_AFTER_WHILE_STARTING, RESTARTS, STABLE, Silence, probe_interval,
 };
 use super::process::{Child, clean_command};
+use super::roster::{Entry, Roster};
 use super::{Settings, output::Label};
+use crate::backoff::Backoff;
 use crate::envoy::bootstrap::{self, ACTIVE_REQUESTS};
 use crate::memory;
+use crate::model::child::{ChildState, ENVOY};
 use crate::telemetry::{children, logs::OnChange, metrics};
+use futures::FutureExt;
 use http::Method;
 use std::io;
 use std::path::PathBuf;
@@ -47,20 +51,17 @@ pub struct Signals<'a> {
 }
 
 /// Returns once the connectors have drained and Envoy has ended.
-pub async fn supervise(settings: &Settings, state: &watch::Sender<State>, signals: Signals<'_>) {
+pub async fn supervise(
+    settings: &Settings,
+    state: &watch::Sender<State>,
+    roster: &Roster,
+    signals: Signals<'_>,
+) {
     let Signals {
         mut needed,
         stop,
         drained,
     } = signals;
-    let mut restarts = RESTARTS;
-    let mut log = OnChange::default();
-    let label = Label::new("envoy");
-    let not_serving = |pid| State {
-        pid,
-        serving: false,
-        diagnosis: label.diagnosis.get().copied(),
-    };
     loop {
         drained
             .run_until_cancelled(needed.wait_for(|needed| *needed))
@@ -68,44 +69,118 @@ pub async fn supervise(settings: &Settings, state: &watch::Sender<State>, signal
         if drained.is_cancelled() {
             return;
         }
+        let mut keeper = Keeper {
+            settings,
+            state,
+            entry: Entry::new(roster, &settings.pod_name, ENVOY, None),
+            log: OnChange::default(),
+            restarts: RESTARTS,
+        };
+        while *needed.borrow() {
+            let until_unneeded = needed.wait_for(|needed| !*needed).map(drop);
+            let pause = keeper.run_once(until_unneeded, stop, drained).await;
+            if drained.run_until_cancelled(sleep(pause)).await.is_none() {
+                return;
+            }
+        }
+    }
+}
+
+/// Runs one Envoy after another, for as long as one is needed.
+struct Keeper<'a> {
+    settings: &'a Settings,
+    state: &'a watch::Sender<State>,
+    entry: Entry,
+    log: OnChange,
+    restarts: Backoff,
+}
+
+impl Keeper<'_> {
+    /// Returns how long to wait before the next start.
+    async fn run_once(
+        &mut self,
+        until_unneeded: impl Future<Output = ()>,
+        stop: &CancellationToken,
+        drained: &CancellationToken,
+    ) -> Duration {
+        let settings = self.settings;
+        let label = Label::new("envoy");
         let child = match start(settings, label.clone()) {
             Ok(child) => child,
             Err(error) => {
                 let program = settings.envoy.display();
-                log.warn(format!(
-                    "cannot start {program}: {error}; install Envoy or set --envoy-path"
-                ));
-                drained
-                    .run_until_cancelled(sleep(restarts.next_wait()))
-                    .await;
-                continue;
+                let complaint =
+                    format!("cannot start {program}: {error}; install Envoy or set --envoy-path");
+                self.log.warn(&complaint);
+                self.entry.note_error(complaint);
+                return self.restarts.next_wait();
             }
         };
 
-        state.send_replace(not_serving(Some(child.pid.as_raw())));
+        self.note_not_serving(Some(child.pid.as_raw()), &label);
         let ending = tokio::select! {
-            () = wind_down(settings, stop, drained) => {
-                child.kill().await;
-                return;
-            }
-            _ = needed.wait_for(|needed| !*needed) => String::new(),
-            ending = child.ended() => ending,
-            () = probe_until_hung(settings, &child, state) => HUNG.into(),
+            () = wind_down(settings, stop, drained) => None,
+            () = until_unneeded => None,
+            ending = child.ended() => Some(ending),
+            () = self.probe_until_hung(&child) => Some(HUNG.into()),
         };
-        state.send_replace(not_serving(None));
+        self.note_not_serving(None, &label);
         child.kill().await;
-        if !*needed.borrow() {
-            continue;
-        }
+        let Some(ending) = ending else {
+            return Duration::ZERO;
+        };
 
         metrics::child_restart("envoy");
         tracing::warn!("Envoy {ending}; starting it again");
-        if child.started.elapsed() > STABLE {
-            restarts.reset();
+        let life = child.started.elapsed();
+        let last_words = label.last_words().await;
+        self.entry.note_ending(&ending, last_words, life);
+        self.note_not_serving(None, &label);
+        if life > STABLE {
+            self.restarts.reset();
         }
-        drained
-            .run_until_cancelled(sleep(restarts.next_wait()))
-            .await;
+        self.restarts.next_wait()
+    }
+
+    fn note_not_serving(&self, pid: Option<i32>, label: &Label) {
+        self.state.send_modify(|state| {
+            state.pid = pid;
+            state.serving = false;
+            state.diagnosis = label.diagnosis.get().copied().or(state.diagnosis);
+        });
+    }
+
+    /// Keeps `state.serving` up to date, and returns when Envoy no longer answers.
+    async fn probe_until_hung(&mut self, child: &Child) {
+        let admin = Admin::of(self.settings);
+        let mut silence = Silence::new();
+        let mut serving = false;
+        loop {
+            sleep(probe_interval(serving, child.started.elapsed())).await;
+            let reply = admin.ask(Method::GET, "/ready").await;
+            if let Some(reply) = &reply {
+                serving = reply.status().is_success();
+            }
+            if self.state.borrow().serving != serving {
+                self.state.send_modify(|state| state.serving = serving);
+            }
+            if serving {
+                let state = match reply {
+                    Some(_) => ChildState::Running,
+                    None => ChildState::Hung,
+                };
+                self.entry.note_state(state, child.started.elapsed());
+            }
+            // Loading a large configuration on a small board keeps Envoy's main thread busy.
+            let limit = if serving {
+                HUNG_AFTER
+            } else {
+                HUNG_AFTER_WHILE_STARTING
+            };
+            if silence.after_probe(reply.is_some()) > limit {
+                return;
+            }
+        }
     }
 }
 
@@ -150,32 +225,6 @@ fn write_bootstrap(settings: &Settings) -> io::Result<PathBuf> {
         std::fs::write(&path, bootstrap)?;
     }
     Ok(path)
-}
-
-/// Keeps `state.serving` up to date, and returns when Envoy no longer answers.
-async fn probe_until_hung(settings: &Settings, child: &Child, state: &watch::Sender<State>) {
-    let admin = Admin::of(settings);
-    let mut silence = Silence::new();
-    let mut serving = false;
-    loop {
-        sleep(probe_interval(serving, child.started.elapsed())).await;
-        let reply = admin.ask(Method::GET, "/ready").await;
-        if let Some(reply) = &reply {
-            serving = reply.status().is_success();
-        }
-        if state.borrow().serving != serving {
-            state.send_modify(|state| state.serving = serving);
-        }
-        // Loading a large configuration on a small board keeps Envoy's main thread busy.
-        let limit = if serving {
-            HUNG_AFTER
-        } else {
-            HUNG_AFTER_WHILE_STARTING
-        };
-        if silence.after_probe(reply.is_some()) > limit {
-            return;
-        }
-    }
 }
 
 /// Waits for `stop`, and returns when Envoy can be killed.

@@ -12,6 +12,7 @@ mod liveness;
 mod output;
 pub mod process;
 mod protocol;
+pub mod roster;
 mod tunnel;
 mod tunnels;
 pub mod uplink;
@@ -22,6 +23,7 @@ use std::time::Duration;
 #[derive(Clone, Debug)]
 pub struct Settings {
     /// A folder that is private to this pod.
+    pub pod_name: String,
     pub state_dir: PathBuf,
     pub envoy: PathBuf,
     pub envoy_workers: usize,

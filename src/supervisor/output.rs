@@ -5,11 +5,17 @@ use crate::model::edge_news::Refusal;
 use serde_json::{Map, Value};
 use std::io::Write;
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
 use tokio::sync::watch;
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
 
 /// A longer line is logged in pieces.
 const MAX_LINE_BYTES: u64 = 16 * 1024;
+const MAX_COMPLAINT_BYTES: usize = 400;
+/// How long the rest of a dead child's output may take to be read.
+const END_OF_OUTPUT: Duration = Duration::from_millis(100);
 /// Part of what Envoy's allocator writes before it aborts.
 const NARROW_ADDRESSES_SIGN: &str = "TCMalloc assumes a 48-bit virtual address space";
 const NARROW_ADDRESSES_DIAGNOSIS: &str = "Envoy cannot start: it needs a kernel with 48-bit \
@@ -26,6 +32,22 @@ pub struct Label {
     pub diagnosis: Arc<OnceLock<&'static str>>,
     /// This is set if a cloudflared's output shows that the edge will not take its token.
     pub refusal: watch::Sender<Option<Refusal>>,
+    complaint: watch::Sender<Option<Complaint>>,
+    has_ended: CancellationToken,
+}
+
+/// The line of a child's output that best tells why it is in trouble.
+struct Complaint {
+    weight: Weight,
+    text: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
+enum Weight {
+    Error,
+    /// cloudflared also complains of things that it can do without.
+    OfConnection,
+    Fatal,
 }
 
 impl Label {
@@ -35,7 +57,36 @@ impl Label {
             tunnel: Arc::default(),
             diagnosis: Arc::default(),
             refusal: watch::Sender::new(None),
+            complaint: watch::Sender::new(None),
+            has_ended: CancellationToken::new(),
         }
+    }
+
+    pub fn complaint(&self) -> Option<String> {
+        Some(self.complaint.borrow().as_ref()?.text.clone())
+    }
+
+    /// Why a child that has ended says that it did.
+    pub async fn last_words(&self) -> Option<String> {
+        timeout(END_OF_OUTPUT, self.has_ended.cancelled())
+            .await
+            .ok();
+        let complaint = self.complaint.borrow();
+        let fatal = complaint
+            .as_ref()
+            .filter(|said| said.weight == Weight::Fatal);
+        Some(fatal?.text.clone())
+    }
+
+    /// The latest of the weightiest lines is kept. Only a crash is told best by its first line.
+    fn complain(&self, weight: Weight, mut text: String) {
+        text.truncate(text.floor_char_boundary(MAX_COMPLAINT_BYTES));
+        self.complaint.send_modify(|kept| {
+            let kept_weight = kept.as_ref().map(|kept| kept.weight);
+            if kept_weight != Some(Weight::Fatal) && kept_weight <= Some(weight) {
+                *kept = Some(Complaint { weight, text });
+            }
+        });
     }
 }
 
@@ -56,7 +107,7 @@ pub async fn forward(output: impl AsyncRead + Unpin, label: Label) {
         line.clear();
         let mut limited = (&mut output).take(MAX_LINE_BYTES);
         match limited.read_until(b'\n', &mut line).await {
-            Ok(0) | Err(_) => return,
+            Ok(0) | Err(_) => return label.has_ended.cancel(),
             Ok(_) => forward_line(&line, &label),
         }
     }
@@ -71,6 +122,9 @@ fn forward_line(line: &[u8], label: &Label) {
     }
     let entry = Entry::new(fields, line);
     entry.log(label);
+    if let Some(weight) = entry.weight() {
+        label.complain(weight, entry.text());
+    }
     if let Some(refusal) = entry.error.as_deref().and_then(Refusal::in_error) {
         label.refusal.send_replace(Some(refusal));
     }
@@ -109,6 +163,27 @@ impl Entry {
         }
     }
 
+    fn weight(&self) -> Option<Weight> {
+        let is_of_connection = self.detail.iter().any(|detail| detail.contains("\"ip\""));
+        match self.level.as_deref() {
+            Some("error") if is_of_connection => Some(Weight::OfConnection),
+            Some("error") => Some(Weight::Error),
+            Some("critical" | "fatal" | "panic") => Some(Weight::Fatal),
+            // Lines of JSON that have run into each other are no crash report.
+            None if !self.message.is_empty() && !self.message.contains(['{', '}']) => {
+                Some(Weight::Fatal)
+            }
+            _ => None,
+        }
+    }
+
+    fn text(&self) -> String {
+        match &self.error {
+            Some(error) if *error != self.message => format!("{}: {error}", self.message),
+            _ => self.message.clone(),
+        }
+    }
+
     fn log(&self, label: &Label) {
         let Self {
             level,
@@ -139,6 +214,28 @@ fn take_text(fields: &mut Map<String, Value>, name: &str) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_line_that_tells_most_is_kept() {
+        let label = Label::new("cloudflared");
+        for (line, kept) in [
+            (
+                r#"{"level":"error","message":"no resolver"}"#,
+                "no resolver",
+            ),
+            (
+                r#"{"level":"error","message":"dial","error":"x509","ip":"::1"}"#,
+                "dial: x509",
+            ),
+            (r#"{"level":"error","message":"no resolver"}"#, "dial: x509"),
+            (r#"{"level":"info"{"level":"info"}"#, "dial: x509"),
+            ("panic: nil map", "panic: nil map"),
+            ("goroutine 1", "panic: nil map"),
+        ] {
+            forward_line(line.as_bytes(), &label);
+            assert_eq!(label.complaint().as_deref(), Some(kept), "{line}");
+        }
+    }
 
     #[test]
     fn every_line_has_a_message() {

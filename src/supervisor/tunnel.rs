@@ -5,9 +5,11 @@ use super::connectors::Connectors;
 use super::drain::drain;
 use super::liveness::{RESTARTS, STABLE, probe_interval};
 use super::protocol::{Chooser, Protocol};
+use super::roster::Entry;
 use super::uplink::{Sensor, Uplink};
 use crate::backoff::Backoff;
 use crate::model::Connector;
+use crate::model::child::{CLOUDFLARED, ChildState};
 use crate::model::edge_news::{EdgeNews, NoUdp};
 use crate::telemetry::{children, logs::OnChange, metrics};
 use std::time::Duration;
@@ -33,11 +35,14 @@ pub struct Tunnel {
     restarts: Backoff,
     no_start_before: Instant,
     log: OnChange,
+    entry: Entry,
 }
 
 impl Tunnel {
     pub fn new(name: String, shared: Connectors, started_ahead: Option<Unassigned>) -> Self {
+        let pod = &shared.settings.pod_name;
         Self {
+            entry: Entry::new(&shared.roster, pod, CLOUDFLARED, Some(&name)),
             name,
             shared,
             started_ahead,
@@ -62,6 +67,7 @@ impl Tunnel {
                 self.give_up_on_unheard();
                 self.drain_outdated(&spec);
                 self.report_running();
+                self.update_roster();
                 self.report_news(&spec).await;
                 self.until_next_probe(&spec).await;
                 continue;
@@ -116,10 +122,12 @@ impl Tunnel {
         match started {
             Ok(process) => self.running.push(process.assign(&self.name, spec)),
             Err(error) => {
-                self.log.warn(format!(
+                let complaint = format!(
                     "cannot start {}: {error}; install cloudflared or set --cloudflared-path",
                     self.shared.settings.cloudflared.display()
-                ));
+                );
+                self.log.warn(&complaint);
+                self.entry.note_error(complaint);
                 self.delay_next_start();
             }
         }
@@ -141,7 +149,10 @@ impl Tunnel {
                 tunnel = self.name,
                 "cloudflared {ending}; starting it again"
             );
-            if process.child.started.elapsed() > STABLE {
+            let life = process.child.started.elapsed();
+            let last_words = process.label.last_words().await;
+            self.entry.note_ending(&ending, last_words, life);
+            if life > STABLE {
                 self.restarts.reset();
             }
             self.delay_next_start();
@@ -226,7 +237,7 @@ impl Tunnel {
 
     fn drain_all(&mut self) {
         self.report_connected(false);
-        children::follow_connector(&self.name, None);
+        children::forget_connector(&self.name);
         for process in std::mem::take(&mut self.running) {
             self.drain(process);
         }
@@ -245,6 +256,25 @@ impl Tunnel {
         self.report_connected(connected.is_some());
         let measured = connected.or(self.running.last());
         children::follow_connector(&self.name, measured.map(|process| process.metrics));
+    }
+
+    fn update_roster(&mut self) {
+        let connected = self.running.iter().rfind(|process| process.connected);
+        let process = connected.or(self.running.last());
+        let age = process.map_or(Duration::ZERO, |process| process.child.started.elapsed());
+        let state = match connected {
+            Some(process) if process.is_silent => ChildState::Hung,
+            Some(_) => ChildState::Running,
+            None if self.has_had_outage => ChildState::NoUplink,
+            None if self.entry.is_starting() && age < USUAL_START => return,
+            None => ChildState::Disconnected,
+        };
+        self.entry.note_state(state, age);
+        if connected.is_none()
+            && let Some(complaint) = process.and_then(|process| process.label.complaint())
+        {
+            self.entry.note_error(complaint);
+        }
     }
 
     /// What was last known stays while one process gives way to the next.

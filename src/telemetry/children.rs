@@ -107,12 +107,15 @@ const LIMITS: [(&str, &str, &[&str]); 6] = [
     ),
 ];
 
-const CLOUDFLARED_FIGURES: [Figure; 4] = [
-    Figure {
-        name: "cloudflared_connections",
-        source: "cloudflared_tunnel_ha_connections",
-        help: "Connections to Cloudflare's edge",
-    },
+/// cloudflared's own metric also counts a connection that is only being tried, so this is read from
+/// its answer to `/ready`.
+const CLOUDFLARED_CONNECTIONS: Figure = Figure {
+    name: "cloudflared_connections",
+    source: "readyConnections",
+    help: "Connections to Cloudflare's edge",
+};
+
+const CLOUDFLARED_FIGURES: [Figure; 3] = [
     Figure {
         name: "cloudflared_requests_total",
         source: "cloudflared_tunnel_total_requests",
@@ -131,10 +134,10 @@ const CLOUDFLARED_FIGURES: [Figure; 4] = [
 ];
 
 static ENVOY_ADMIN: OnceLock<PathBuf> = OnceLock::new();
-/// The address of each tunnel's cloudflared.
-static CONNECTORS: Mutex<BTreeMap<String, SocketAddr>> = Mutex::new(BTreeMap::new());
+/// The address of each tunnel's cloudflared. There is none between one process and the next.
+static CONNECTORS: Mutex<BTreeMap<String, Option<SocketAddr>>> = Mutex::new(BTreeMap::new());
 
-fn connectors() -> MutexGuard<'static, BTreeMap<String, SocketAddr>> {
+fn connectors() -> MutexGuard<'static, BTreeMap<String, Option<SocketAddr>>> {
     CONNECTORS.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
@@ -145,10 +148,16 @@ pub fn follow_envoy(admin_socket: PathBuf) {
 
 /// Says where the figures of a tunnel's cloudflared are to be read, or that it has none.
 pub fn follow_connector(tunnel: &str, metrics: Option<SocketAddr>) {
-    match metrics {
-        Some(address) => connectors().insert(tunnel.into(), address),
-        None => connectors().remove(tunnel),
-    };
+    connectors().insert(tunnel.into(), metrics);
+}
+
+pub fn forget_connector(tunnel: &str) {
+    connectors().remove(tunnel);
+}
+
+/// Where a tunnel's cloudflared answers `/ready` and `/metrics`.
+pub fn address_of_connector(tunnel: &str) -> Option<SocketAddr> {
+    *connectors().get(tunnel)?
 }
 
 /// Finds a line `name value`, as cloudflared writes it, or `name: value`, as Envoy does.
@@ -168,12 +177,17 @@ pub fn envoy_figures(page: &str) -> impl Iterator<Item = (&str, u64)> {
     lines.filter_map(|(name, value)| Some((name, value.parse().ok()?)))
 }
 
-/// Asks every child for its figures. A child that does not answer has no samples.
+/// Asks every child for its figures. A child that does not answer has no samples, and no connections.
 pub async fn read() -> Registry {
-    let (connector_pages, envoy_page) = tokio::join!(read_connectors(), read_envoy());
+    let (connector_pages, readiness_pages, envoy_page) = tokio::join!(
+        read_connectors("/metrics"),
+        read_connectors("/ready"),
+        read_envoy()
+    );
     let mut registry = Registry::with_prefix("edgepod");
     register_envoy(&mut registry, &envoy_page.unwrap_or_default());
     register_connectors(&mut registry, &connector_pages);
+    register_connections(&mut registry, &readiness_pages);
     registry
 }
 
@@ -183,16 +197,25 @@ async fn read_envoy() -> Option<String> {
     Some(String::from_utf8_lossy(reply.body()).into_owned())
 }
 
-/// Returns each tunnel's page of metrics.
-async fn read_connectors() -> BTreeMap<String, String> {
+/// Returns each tunnel's page, which is empty if its cloudflared does not answer.
+async fn read_connectors(path: &str) -> BTreeMap<String, String> {
+    let read = |address: Option<SocketAddr>| async move {
+        let reply = probe::get(TcpStream::connect(address?), path, PATIENCE).await;
+        Some(String::from_utf8_lossy(reply.ok()?.body()).into_owned())
+    };
     let addresses = connectors().clone();
-    let reads = addresses.into_iter().map(|(tunnel, address)| async move {
-        let reply = probe::get(TcpStream::connect(address), "/metrics", PATIENCE)
-            .await
-            .ok()?;
-        Some((tunnel, String::from_utf8_lossy(reply.body()).into_owned()))
-    });
-    join_all(reads).await.into_iter().flatten().collect()
+    let pages = join_all(addresses.values().copied().map(read)).await;
+    let pages = pages.into_iter().map(Option::unwrap_or_default);
+    addresses.into_keys().zip(pages).collect()
+}
+
+fn register_connections(registry: &mut Registry, pages: &BTreeMap<String, String>) {
+    let series = Series::register(registry, &CLOUDFLARED_CONNECTIONS);
+    for (tunnel, page) in pages {
+        let readiness: serde_json::Value = serde_json::from_str(page).unwrap_or_default();
+        let count = readiness[CLOUDFLARED_CONNECTIONS.source].as_u64();
+        series.add(&vec![("tunnel", tunnel.clone())], count.unwrap_or(0));
+    }
 }
 
 fn register_envoy(registry: &mut Registry, page: &str) {

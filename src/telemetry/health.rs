@@ -1,6 +1,7 @@
 //! `/healthz`, `/readyz` and `/metrics`: on a TCP port for scrapers, and a unix socket for probes.
 
-use super::{children, metrics, probe};
+use super::{certificates, children, hostnames, metrics, probe};
+use crate::model::Model;
 use crate::socket::listen_shared;
 use anyhow::{Context, bail};
 use bytes::Bytes;
@@ -35,6 +36,7 @@ pub struct Health {
     /// The name that tells this install's pods from another install's.
     pub install: Arc<str>,
     pub readiness: watch::Receiver<Readiness>,
+    pub served: watch::Receiver<Option<Arc<Model>>>,
 }
 
 impl Health {
@@ -116,7 +118,11 @@ impl Health {
             ("/healthz", _) | ("/readyz", Ok(())) => self.line(StatusCode::OK, "ok"),
             ("/readyz", Err(why)) => self.line(StatusCode::SERVICE_UNAVAILABLE, &why),
             ("/metrics", readiness) => {
-                let page = metrics::render(readiness.is_ok(), &children::read().await);
+                let mut registry = children::read().await;
+                hostnames::tally().register(&mut registry);
+                let served = self.served.borrow().clone().unwrap_or_default();
+                certificates::register(&mut registry, &served);
+                let page = metrics::render(readiness.is_ok(), &registry);
                 self.response(StatusCode::OK, OPEN_METRICS, page)
             }
             _ => self.line(StatusCode::NOT_FOUND, "try /healthz, /readyz or /metrics"),

@@ -51,6 +51,9 @@ impl Registrar {
 impl Metrics {
     fn new() -> Self {
         let mut all = Registrar(Registry::with_prefix("edgepod"));
+        let build: Family<Labels<1>, Gauge> = all.add("build_info", "1, with edgepod's version");
+        let version = [("version", env!("CARGO_PKG_VERSION"))];
+        build.get_or_create(&version).set(1);
         Self {
             translations: all.add("translations", "Times that the cluster was translated"),
             cloudflare_calls: all.add("cloudflare_calls", "Calls to Cloudflare's API"),
@@ -89,8 +92,8 @@ impl Metrics {
     }
 }
 
-/// The page at `/metrics`: the children's metrics, and then the process's own.
-pub fn render(ready: bool, children: &Registry) -> String {
+/// The page at `/metrics`: what was gathered for this scrape, and then the process's own.
+pub fn render(ready: bool, gathered: &Registry) -> String {
     METRICS.ready.set(ready.into());
     // These series start at 0, because a rate misses the event with which a series begins.
     for child in ["envoy", "cloudflared"] {
@@ -101,7 +104,7 @@ pub fn render(ready: bool, children: &Registry) -> String {
     }
     let mut page = String::new();
     // Writing to a String cannot fail.
-    text::encode_registry(&mut page, children).ok();
+    text::encode_registry(&mut page, gathered).ok();
     text::encode(&mut page, &METRICS.registry).ok();
     page
 }

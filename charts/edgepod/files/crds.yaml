@@ -2471,6 +2471,51 @@ spec:
           status:
             nullable: true
             properties:
+              children:
+                description: >-
+                  Envoy and each cloudflared, in the pod that leads and in the proxies. Those in
+                  trouble come first.
+                items:
+                  properties:
+                    lastError:
+                      description: Why it last ended or lost the edge. It stays after the child has recovered.
+                      nullable: true
+                      type: string
+                    pod:
+                      default: ""
+                      type: string
+                    program:
+                      default: ""
+                      description: "`Envoy` or `cloudflared`."
+                      type: string
+                    restarts:
+                      default: 0
+                      description: How often it has died or hung in this container.
+                      format: uint32
+                      minimum: 0.0
+                      type: integer
+                    since:
+                      default: ""
+                      description: When it came into that state, by its node's clock.
+                      type: string
+                    state:
+                      default: Starting
+                      enum:
+                      - Starting
+                      - Running
+                      - Disconnected
+                      - NoUplink
+                      - Hung
+                      - Restarting
+                      - CrashLooping
+                      - Unknown
+                      type: string
+                    tunnel:
+                      description: The tunnel of a cloudflared.
+                      nullable: true
+                      type: string
+                  type: object
+                type: array
               conditions:
                 default: []
                 items:

@@ -40,6 +40,7 @@
   "EDGEPOD_LAN_UDP_PORTS" $lan.udpPorts
   "EDGEPOD_LAN_DEFAULT_CERTIFICATE" ($lan.defaultCertificate | default "")
   "EDGEPOD_ACCESS_LOG" (.Values.log.access | default false)
+  "EDGEPOD_MEASURED_HOSTNAMES" (dig "hostnames" 200 (.Values.metrics | default dict))
   "EDGEPOD_HEALTH_ADDRESS" (printf "%s:%v" .Values.healthHost .Values.ports.health)
   "EDGEPOD_CONTROL_ADDRESS" (printf "[::]:%v" .Values.ports.control)
   "EDGEPOD_HANDOFF" .Values.handoff.policy

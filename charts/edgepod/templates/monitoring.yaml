@@ -24,6 +24,9 @@ spec:
       relabelings:
         - {action: replace, sourceLabels: [__meta_kubernetes_pod_ip], regex: "([^:]+)", targetLabel: __address__, replacement: "$1:{{ .Values.ports.health }}"}
         - {action: replace, sourceLabels: [__meta_kubernetes_pod_ip], regex: "(.*:.*)", targetLabel: __address__, replacement: "[$1]:{{ .Values.ports.health }}"}
+        {{- with .Values.clusterName }}
+        - {action: replace, targetLabel: site, replacement: {{ quote . }}}
+        {{- end }}
 {{- end }}
 {{- if $metrics.alerts }}
 ---

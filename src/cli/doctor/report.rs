@@ -1,6 +1,7 @@
 //! The outcome of each of `doctor`'s checks, and how they are printed.
 
-use crate::cli::output::Colour;
+use crate::cli::output::{Colour, printable};
+use crate::diagnose::finding::{Finding, Verdict};
 use crate::model::Fault;
 use serde::Serialize;
 use std::io::{self, Write};
@@ -8,56 +9,50 @@ use std::io::{self, Write};
 #[derive(Default, Serialize)]
 pub struct Report {
     /// The first check that failed.
-    cause: Option<Check>,
-    checks: Vec<Check>,
+    pub cause: Option<Check>,
+    pub checks: Vec<Check>,
 }
 
 #[derive(Clone, Serialize)]
-struct Check {
+pub struct Check {
     name: String,
-    result: Verdict,
+    pub result: Verdict,
     reason: Option<String>,
+    /// The cause and the cure, or why it was not tried.
     message: Option<String>,
-}
-
-#[derive(Clone, Copy, PartialEq, Serialize, strum::IntoStaticStr)]
-#[serde(rename_all = "lowercase")]
-#[strum(serialize_all = "lowercase")]
-enum Verdict {
-    Ok,
-    Warning,
-    Failed,
-    Skipped,
+    /// What shows that it is ok.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    evidence: Option<String>,
 }
 
 impl Report {
-    pub fn pass(&mut self, name: &str) {
-        self.checks.push(Check::new(name, Verdict::Ok));
+    pub fn add(&mut self, name: &str, finding: &Finding) {
+        self.name_as_cause(name, finding);
+        self.checks.push(Check::new(name, finding));
     }
 
-    pub fn skip(&mut self, name: &str, why: &str) {
-        self.checks.push(Check {
-            message: Some(why.into()),
-            ..Check::new(name, Verdict::Skipped)
-        });
+    /// It does nothing unless the finding is the first failure.
+    pub fn name_as_cause(&mut self, name: &str, finding: &Finding) {
+        if self.cause.is_none() && finding.verdict() == Verdict::Failed {
+            self.cause = Some(Check::new(name, finding));
+        }
+    }
+
+    pub fn pass(&mut self, name: &str) {
+        self.add(name, &Finding::Ok(String::new()));
     }
 
     /// Records a fault that does not keep a request from being served today.
     pub fn warn(&mut self, name: &str, fault: &Fault) {
-        self.checks
-            .push(Check::with_fault(name, Verdict::Warning, fault));
+        self.add(name, &Finding::Warning(fault.clone()));
     }
 
     pub fn fail(&mut self, name: &str, fault: &Fault) {
-        let check = Check::with_fault(name, Verdict::Failed, fault);
-        if self.cause.is_none() {
-            self.cause = Some(check.clone());
-        }
-        self.checks.push(check);
+        self.add(name, &Finding::Failed(fault.clone()));
     }
 
     pub fn record(&mut self, name: &str, outcome: Result<(), Fault>) {
-        self.require(name, outcome);
+        self.add(name, &outcome.into());
     }
 
     /// Records a check whose value later checks need, and returns that value if it passed.
@@ -69,9 +64,30 @@ impl Report {
         outcome.ok()
     }
 
+    pub fn append(&mut self, later: &Self) {
+        if self.cause.is_none() {
+            self.cause.clone_from(&later.cause);
+        }
+        self.checks.extend_from_slice(&later.checks);
+    }
+
     /// The name of the first check that failed.
     pub fn first_failure(&self) -> Option<&str> {
         Some(&self.cause.as_ref()?.name)
+    }
+
+    pub fn is_clean(&self) -> bool {
+        self.checks.iter().all(|check| check.result <= Verdict::Ok)
+    }
+
+    pub fn has_passed(&self, name: &str) -> bool {
+        self.with(Verdict::Ok).any(|check| check.name == name)
+    }
+
+    fn with(&self, result: Verdict) -> impl Iterator<Item = &Check> {
+        self.checks
+            .iter()
+            .filter(move |check| check.result == result)
     }
 
     /// Whether a check has told of this fault, alone or within another.
@@ -86,62 +102,63 @@ impl Report {
     /// Prints a line for each check, then the warnings in full, then the cause.
     pub fn print(&self, out: &mut impl Write) -> io::Result<()> {
         for check in &self.checks {
-            let verdict = check.result.label();
-            match check.reason.as_ref().or(check.message.as_ref()) {
-                Some(detail) => writeln!(out, "{verdict} {} ({detail})", check.name)?,
+            let verdict = label(check.result);
+            let details = [&check.reason, &check.message, &check.evidence];
+            match details.into_iter().flatten().next() {
+                Some(detail) => writeln!(out, "{verdict} {} ({})", check.name, printable(detail))?,
                 None => writeln!(out, "{verdict} {}", check.name)?,
             }
         }
-        for check in &self.checks {
-            if check.result == Verdict::Warning {
-                writeln!(out, "\nWarning, {}: {}", check.name, check.message())?;
-            }
+        for check in self.with(Verdict::Warning) {
+            writeln!(out, "\nWarning, {}: {}", check.name, check.message())?;
         }
-        match &self.cause {
-            Some(cause) => writeln!(
+        if let Some(cause) = &self.cause {
+            let name = Colour::Red.paint(&cause.name);
+            return writeln!(out, "\n{name}: {}", cause.message());
+        }
+        match self.with(Verdict::Unknown).count() {
+            0 => writeln!(out, "\nNothing is wrong."),
+            count => writeln!(
                 out,
-                "\n{}: {}",
-                Colour::Red.paint(&cause.name),
-                cause.message()
+                "\nNothing is wrong in what could be tried. Unknown: {count}."
             ),
-            None => writeln!(out, "\nNothing is wrong."),
         }
     }
 }
 
 impl Check {
-    fn new(name: &str, result: Verdict) -> Self {
+    fn new(name: &str, finding: &Finding) -> Self {
+        let text = Some(finding.text()).filter(|text| !text.is_empty());
+        let (reason, message, evidence) = match finding {
+            Finding::Ok(_) => (None, None, text),
+            Finding::Skipped(_) | Finding::Unknown(_) => (None, text, None),
+            Finding::Warning(fault) | Finding::Failed(fault) => {
+                (Some(fault.reason().into()), Some(fault.message()), None)
+            }
+        };
         Self {
             name: name.into(),
-            result,
-            reason: None,
-            message: None,
+            result: finding.verdict(),
+            reason,
+            message,
+            evidence,
         }
     }
 
-    fn with_fault(name: &str, result: Verdict, fault: &Fault) -> Self {
-        Self {
-            reason: Some(fault.reason().into()),
-            message: Some(fault.message()),
-            ..Self::new(name, result)
-        }
-    }
-
-    fn message(&self) -> &str {
-        self.message.as_deref().unwrap_or_default()
+    fn message(&self) -> String {
+        printable(self.message.as_deref().unwrap_or_default())
     }
 }
 
-impl Verdict {
-    /// The verdict in its colour, padded to the width of the longest.
-    fn label(self) -> String {
-        let colour = match self {
-            Self::Failed => Colour::Red,
-            Self::Ok | Self::Warning | Self::Skipped => Colour::Green,
-        };
-        let word: &str = self.into();
-        colour.paint(&format!("{word:7}"))
-    }
+/// The verdict in its colour, padded to the width of the longest.
+fn label(verdict: Verdict) -> String {
+    let colour = match verdict {
+        Verdict::Failed => Colour::Red,
+        Verdict::Warning | Verdict::Unknown => Colour::Yellow,
+        Verdict::Ok | Verdict::Skipped => Colour::Green,
+    };
+    let word: &str = verdict.into();
+    colour.paint(&format!("{word:7}"))
 }
 
 #[cfg(test)]
@@ -153,7 +170,7 @@ mod tests {
     fn the_cause_is_the_first_failure_and_no_warning() {
         let mut report = Report::default();
         report.pass("CRDs");
-        report.skip("RBAC", "you may not ask");
+        report.add("RBAC", &Finding::Skipped("you may not ask".into()));
         report.warn("a second way in", &Fault::stored("OneWayIn", "one node"));
         assert_eq!(report.first_failure(), None);
 

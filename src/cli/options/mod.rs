@@ -32,6 +32,17 @@ impl StateDir {
         };
         std::path::absolute(&path).unwrap_or(path)
     }
+
+    /// The folder, if this command runs beside an edgepod, as it does in a pod. On a laptop the usual
+    /// folder may hold the socket of an edgepod that is long gone.
+    pub fn of_running_edgepod(&self) -> Option<PathBuf> {
+        let socket = self.path().join(crate::inspection::SOCKET);
+        let is_beside = match self.state_dir {
+            Some(_) => socket.exists(),
+            None => std::os::unix::net::UnixStream::connect(socket).is_ok(),
+        };
+        is_beside.then(|| self.path())
+    }
 }
 
 #[derive(Args)]

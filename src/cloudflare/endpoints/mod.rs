@@ -11,7 +11,9 @@ mod zone;
 pub use access::{AccessCalls, AccessKind};
 pub use balancer::{BalancerCalls, Collection};
 pub use tunnel::{TunnelCalls, create_tunnel, find_tunnels, list_accounts, list_tunnels};
-pub use zone::{change_records, list_certificates, list_records, list_zones, records_named};
+pub use zone::{
+    change_records, list_aliases, list_certificates, list_records, list_zones, records_named,
+};
 
 use cloudflare::framework::endpoint::{RequestBody, spec::EndpointSpec};
 use http::Method;

@@ -24,6 +24,10 @@ pub fn list_records(zone: &str) -> Call {
     Call::new("list DNS records", EDIT_DNS, Method::GET, &path)
 }
 
+pub fn list_aliases(zone: &str) -> Call {
+    list_records(zone).query(&[("type", "CNAME")])
+}
+
 pub fn records_named(zone: &str, name: &str) -> Call {
     list_records(zone).query(&[("name.exact", name)])
 }

@@ -10,6 +10,8 @@ use crate::cloudflare::Error;
 use crate::cloudflare::dns::{Outcome, Record, Report};
 use crate::controller::context::{Context, Moment};
 use crate::controller::report::release;
+use crate::model::child::ChildState;
+use crate::model::fault::PathFault;
 use crate::model::{Fault, Kind};
 use crate::translate::{Metadata, Translation, write::Write};
 use std::collections::BTreeSet;
@@ -47,7 +49,7 @@ fn describe(zone: &str, record: &Record) -> DnsRecordStatus {
     }
 }
 
-/// All of the EdgePod's status but the hand-off, which has a writer of its own.
+/// All of the EdgePod's status but the hand-off and the children, which have writers of their own.
 pub fn for_install(
     context: &Context,
     moment: &Moment,
@@ -65,6 +67,7 @@ pub fn for_install(
         owner_id: Some(view.owner.id.clone()),
         zones: zones.iter().cloned().collect(),
         handoff: old.handoff.clone(),
+        children: old.children.clone(),
         ssh_node: view.translation.ssh_node.clone().or(old.ssh_node.clone()),
         settings: serde_json::to_string(&context.settings.translation).ok(),
         rejected: rejected
@@ -77,7 +80,7 @@ pub fn for_install(
 
 fn install_conditions(context: &Context, moment: &Moment, report: &Report) -> Vec<Condition> {
     let mut conditions = vec![
-        ready(moment, report),
+        ready(context, moment, report),
         Condition::when(DELETIONS_HELD, report.held.as_ref()),
     ];
     if context.settings.translation.lan.is_some() {
@@ -93,7 +96,12 @@ fn install_conditions(context: &Context, moment: &Moment, report: &Report) -> Ve
     conditions
 }
 
-fn ready(moment: &Moment, report: &Report) -> Condition {
+fn ready(context: &Context, moment: &Moment, report: &Report) -> Condition {
+    let own_children = context.plane.roster.borrow();
+    let mut own_children = own_children.iter();
+    if let Some(child) = own_children.find(|child| child.state == ChildState::CrashLooping) {
+        return Condition::unless(READY, Some(&PathFault::of_child(child).into()));
+    }
     if let Some(Err(fault)) = &moment.grant.tunnel {
         return Condition::unless(READY, Some(fault));
     }

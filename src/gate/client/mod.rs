@@ -17,7 +17,7 @@ use anyhow::{Context, anyhow};
 use bytes::Bytes;
 use connect::Connector;
 use http::header::{HOST, USER_AGENT};
-use http::{HeaderValue, Request, Response, Uri};
+use http::{HeaderValue, Request, Response, StatusCode, Uri};
 use http_body_util::{BodyExt, Full, Limited};
 use hyper_util::client::legacy;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
@@ -130,21 +130,26 @@ impl Client {
     }
 
     /// Whether anything at all comes of a request within `patience`: the start of any answer, a
-    /// refusal, or a failed handshake. The request holds no secret, so any certificate will do.
+    /// refusal, or a failed handshake.
     pub async fn stirs(&self, address: SocketAddr, upstream: Upstream, patience: Duration) -> bool {
         let mut transport = upstream.transport;
         transport.connect_timeout = Some(patience * 2);
-        if let Some(tls) = &mut transport.tls {
-            tls.verify = false;
-        }
         let outcome = tokio::time::timeout(patience, self.knock(address, &transport));
         outcome.await.is_ok()
     }
 
-    /// Apps do little for this method. `OPTIONS *` would not do, since many servers answer that
-    /// without their app.
-    async fn knock(&self, address: SocketAddr, transport: &Transport) -> anyhow::Result<()> {
-        let tls = tls::config(transport, &self.directory.borrow(), &self.machine_roots)?;
+    /// Sends `OPTIONS /`, for which apps do little. `OPTIONS *` would not do, since many servers answer
+    /// that without their app. The request holds no secret, so any certificate is taken.
+    pub async fn knock(
+        &self,
+        address: SocketAddr,
+        transport: &Transport,
+    ) -> anyhow::Result<StatusCode> {
+        let mut transport = transport.clone();
+        if let Some(tls) = &mut transport.tls {
+            tls.verify = false;
+        }
+        let tls = tls::config(&transport, &self.directory.borrow(), &self.machine_roots)?;
         let scheme = if tls.is_some() { "https" } else { "http" };
         let request = Request::options(format!("{scheme}://{address}/"))
             .header(USER_AGENT, "edgepod-probe")
@@ -152,9 +157,8 @@ impl Client {
         let client = legacy::Client::builder(TokioExecutor::new())
             .pool_max_idle_per_host(0)
             .http2_only(transport.http2)
-            .build(Connector::new(&[address], transport, tls));
-        client.request(request).await?;
-        Ok(())
+            .build(Connector::new(&[address], &transport, tls));
+        Ok(client.request(request).await?.status())
     }
 
     fn pool(&self, addresses: &[SocketAddr], endpoint: &Endpoint) -> anyhow::Result<Arc<Pool>> {

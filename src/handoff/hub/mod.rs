@@ -12,6 +12,7 @@ mod server;
 use super::reach;
 use super::wire::{self, ModelReply, ModelRequest, Report};
 use crate::channel;
+use crate::model::child::Child;
 use crate::model::edge_news::EdgeNews;
 use crate::model::{Fault, Key, Model, Verdicts, fingerprint, upstream::ServicePort};
 use crate::supervisor::uplink::{Sensor, Uplink};
@@ -149,6 +150,10 @@ impl Hub {
             hearsay.lost = false;
         }
         hearsay
+    }
+
+    pub fn children(&self) -> Vec<Child> {
+        self.state().reports.children()
     }
 
     fn is_uplink_down(&self) -> bool {

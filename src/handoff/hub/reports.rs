@@ -2,6 +2,7 @@
 
 use super::Hearsay;
 use crate::handoff::wire::Report;
+use crate::model::child::Child;
 use crate::model::edge_news::{EdgeNews, NoUdp};
 use crate::model::{Key, Kind, Model, Source, Verdicts, upstream::ServicePort};
 use std::collections::BTreeMap;
@@ -18,6 +19,8 @@ const RECONNECTION: Duration = Duration::from_secs(15);
 /// A silent proxy is remembered for this long, for the id of its connector.
 const MEMORY: Duration = Duration::from_secs(300);
 const MAX_PODS_PER_TUNNEL: usize = 100;
+const CHILDREN_OF_A_PROXY: usize = 2;
+const MAX_TEXT_BYTES: usize = 500;
 
 #[derive(Default)]
 pub struct Reports {
@@ -174,6 +177,28 @@ impl Reports {
         news
     }
 
+    /// The children of the proxies that still report. A proxy may run in a tenant's namespace, so it
+    /// speaks only of its own tunnel, and briefly.
+    pub fn children(&self) -> Vec<Child> {
+        let mut children = Vec::new();
+        for (tunnel, proxies) in &self.tunnels {
+            let heard = proxies.by_pod.values();
+            for heard in heard.filter(|heard| heard.at.elapsed() < SILENCE) {
+                for child in heard.report.children.iter().take(CHILDREN_OF_A_PROXY) {
+                    children.push(Child {
+                        pod: brief(&format!("{}/{}", tunnel.namespace, child.pod)),
+                        program: brief(&child.program),
+                        tunnel: child.tunnel.as_ref().map(|_| tunnel.to_string()),
+                        since: brief(&child.since),
+                        last_error: child.last_error.as_deref().map(brief),
+                        ..*child
+                    });
+                }
+            }
+        }
+        children
+    }
+
     /// What the Envoys of all the proxies that still report have refused.
     pub fn verdicts(&self) -> Verdicts {
         let mut verdicts = Verdicts::default();
@@ -189,6 +214,10 @@ impl Reports {
         }
         verdicts
     }
+}
+
+fn brief(text: &str) -> String {
+    text[..text.floor_char_boundary(MAX_TEXT_BYTES)].into()
 }
 
 /// A proxy runs in a tenant's namespace, so it is believed only about the objects in its own

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 const TOKEN_FOLDER: &str = "/var/run/edgepod";
 /// The edge pod's settings that also bear on a proxy, beside cloudflared's own.
-const PROXY_SETTINGS: [&str; 9] = [
+const PROXY_SETTINGS: [&str; 10] = [
     "EDGEPOD_STATE_DIR",
     "EDGEPOD_POD_NAME",
     "EDGEPOD_POD_IPS",
@@ -17,6 +17,7 @@ const PROXY_SETTINGS: [&str; 9] = [
     "EDGEPOD_DRAIN_TIMEOUT",
     "EDGEPOD_ENVOY_WORKERS",
     "EDGEPOD_BACKEND_SILENCE",
+    "EDGEPOD_MEASURED_HOSTNAMES",
     "EDGEPOD_LOG_LEVEL",
     "EDGEPOD_LOG_FORMAT",
 ];

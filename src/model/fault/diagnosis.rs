@@ -1,7 +1,8 @@
 //! What can be wrong with an install, as `status` and `doctor` find it.
 
 use super::Fault;
-use crate::model::{Key, Source, hostname::Host};
+use crate::model::{Key, Source, dns::Zone, hostname::Host};
+use serde::{Deserialize, Serialize};
 
 /// The label with which a namespace chooses its Pod Security level.
 pub const POD_SECURITY_LABEL: &str = "pod-security.kubernetes.io/enforce";
@@ -21,6 +22,11 @@ pub enum DiagnosisFault {
     #[strum(serialize = "ClusterUnreadable")]
     #[error("the API server does not answer this check: {why}")]
     CheckUnanswered { why: String },
+
+    #[error(
+        "the checks did not end in {seconds} s; see whether the API server is slow, or raise --timeout"
+    )]
+    OutOfTime { seconds: u64 },
 
     #[error(
         "the CRD of {kind} is not installed; run `edgepod crds | kubectl apply --server-side -f -`"
@@ -54,6 +60,10 @@ pub enum DiagnosisFault {
         namespace: String,
         pod: Box<UnreadyPod>,
     },
+
+    #[strum(serialize = "NotRunning")]
+    #[error("no edgepod answers in this pod: {why}; it has died or hangs, so see its log")]
+    NoAnswerInPod { why: String },
 
     #[error("{pod}")]
     NotReady { pod: UnreadyPod },
@@ -175,6 +185,21 @@ impl DiagnosisFault {
         })
     }
 
+    /// `obstacle` is why the zone's certificates cannot be listed.
+    pub fn too_deep(host: &Host, zone: &Zone, obstacle: Option<Fault>) -> Fault {
+        let fault = Fault::from(Self::HostnameTooDeep {
+            host: host.clone(),
+            zone: zone.name.clone(),
+        });
+        match obstacle {
+            None => fault,
+            Some(obstacle) => Fault::from(Self::CertificateUnknown {
+                fault: Box::new(fault),
+                obstacle: Box::new(obstacle),
+            }),
+        }
+    }
+
     pub fn reason(&self) -> &str {
         match self {
             Self::OnObject { fault, .. }
@@ -213,15 +238,15 @@ pub enum NoSpare {
 }
 
 /// What came of dialling Cloudflare's edge as cloudflared does.
-#[derive(Clone, Debug, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, thiserror::Error, Serialize, Deserialize)]
 pub enum WayOut {
-    #[error("{OPEN_THE_FIREWALL}. Run in the pod, this check tries the way itself")]
+    #[error("see status.children of the EdgePod, and {OPEN_THE_FIREWALL}")]
     Untried,
-    #[error("{edge} does not resolve; mend the node's DNS")]
+    #[error("{edge} does not resolve; mend the node's uplink, or its DNS")]
     Unresolved { edge: String },
-    #[error("{edge} does not answer; {OPEN_THE_FIREWALL}")]
+    #[error("{edge} does not answer; mend the node's uplink, or {OPEN_THE_FIREWALL}")]
     Silent { edge: String },
-    #[error("{edge} answers, so see cloudflared's lines in the pod's log, and the node's clock")]
+    #[error("{edge} answers")]
     Open { edge: String },
 }
 

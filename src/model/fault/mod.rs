@@ -31,6 +31,7 @@ mod mesh;
 mod ownership;
 mod parent;
 mod password;
+mod path;
 mod policy;
 mod route_policy;
 mod service;
@@ -58,6 +59,7 @@ pub use mesh::MeshFault;
 pub use ownership::OwnershipFault;
 pub use parent::ParentFault;
 pub use password::{HashFlaw, PasswordFault};
+pub use path::{PathFault, Trouble};
 pub use policy::PolicyFault;
 pub use route_policy::RoutePolicyFault;
 pub use service::{NoPrivateRoute, ServiceFault};
@@ -119,6 +121,8 @@ pub enum Fault {
     Parent(#[from] ParentFault),
     #[error(transparent)]
     Password(#[from] PasswordFault),
+    #[error(transparent)]
+    Path(#[from] PathFault),
     #[error(transparent)]
     Policy(#[from] PolicyFault),
     #[error(transparent)]
@@ -215,6 +219,7 @@ impl Fault {
             Self::Ownership(fault) => fault.into(),
             Self::Parent(fault) => fault.into(),
             Self::Password(fault) => fault.into(),
+            Self::Path(fault) => fault.reason(),
             Self::Policy(fault) => fault.into(),
             Self::RoutePolicy(fault) => fault.into(),
             Self::Service(fault) => fault.into(),

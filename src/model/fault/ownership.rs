@@ -19,7 +19,7 @@ pub enum OwnershipFault {
     #[strum(serialize = "HostnameConflict")]
     #[error(
         "{host} belongs to {by}, and namespaces may not share a hostname here; use another \
-         hostname, or set --share-hosts"
+         hostname, or set --share-hosts (chart: ingressClass.shareHosts)"
     )]
     NotShared { host: Host, by: Source },
 

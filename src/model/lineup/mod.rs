@@ -33,6 +33,14 @@ pub struct Step<'a> {
     pub is_exempt: bool,
 }
 
+impl Step<'_> {
+    /// No user can have a header matched whose name starts with a colon.
+    pub fn is_fence(&self) -> bool {
+        let mut headers = self.route.rule.matcher.headers.iter();
+        headers.any(|(name, _)| name == ":path")
+    }
+}
+
 /// `login` is the host's, which replaces that of each route.
 pub fn lineup<'a>(login: Option<&'a Guard>, routes: &[&'a Route]) -> Vec<Step<'a>> {
     let mut routes = routes.to_vec();

@@ -13,6 +13,8 @@
 use crate::api::names::{self, LEDGER_PREFIX};
 use crate::model::{Kind, Source};
 use crate::translate::inputs::Inputs;
+use crate::translate::settings::Settings;
+use crate::translate::snapshot::Snapshot;
 use crate::translate::write::{Verb, Write, new_object};
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
@@ -38,6 +40,11 @@ struct Page<'a> {
 }
 
 impl<'a> Ledger<'a> {
+    /// For a command that shows the owners.
+    pub fn stored(snapshot: &'a Snapshot, settings: &'a Settings) -> Self {
+        Self::read(Inputs { snapshot, settings })
+    }
+
     pub fn read(inputs: Inputs<'a>) -> Self {
         let mut pages = BTreeMap::new();
         for (key, secret) in inputs.snapshot.secrets.iter() {

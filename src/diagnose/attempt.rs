@@ -1,0 +1,158 @@
+//! One try of a hostname: the request that was chosen, what the model says should become of it, and
+//! what did, outside and in each pod.
+
+use super::exposure::guards_of;
+use super::row::{Hop, Row};
+use super::visit::Visit;
+use crate::controller::View;
+use crate::inspection::{Target, Trial};
+use crate::model::child::Child;
+use crate::model::hostname::Host;
+use crate::model::lineup::Step;
+use crate::model::matcher::PathMatch;
+use crate::model::policy::Demand;
+use crate::model::route::Action;
+use crate::model::trace::{self, Request};
+use tokio::time::Instant;
+use url::Url;
+
+/// It stands for the `*` of a wildcard hostname.
+const ANY_LABEL: &str = "edgepod-doctor";
+
+#[derive(Clone)]
+pub struct Attempt {
+    pub at: Instant,
+    pub target: Target,
+    pub expected: Expected,
+    /// A hostname that is only on the LAN gets none, and nor does one for which time ran out.
+    pub visit: Option<Visit>,
+    pub trials: Vec<PodTrial>,
+}
+
+#[derive(Clone)]
+pub struct PodTrial {
+    pub pod: String,
+    pub children: Vec<Child>,
+    pub trial: Trial,
+}
+
+#[derive(Clone, Default)]
+pub struct Expected {
+    pub guards: Vec<String>,
+    /// Envoy demands a token of Access.
+    pub has_login: bool,
+    /// A guard demands credentials that no edge can add.
+    pub needs_credentials: bool,
+    /// The request is led to a backend, and not answered by its rule.
+    pub has_backend: bool,
+}
+
+impl Attempt {
+    /// `asked` is the name that the user gave, which a wildcard may cover. Returns `None` for a row
+    /// that no request can be for.
+    pub fn plan(view: &View, row: &Row, asked: Option<&Host>) -> Option<Self> {
+        let is_served = row.tunnel.is_some() || row.listener == Hop::Lan;
+        if row.hostname.is_any() || row.route == Hop::NoRoute || !is_served {
+            return None;
+        }
+        let name = asked
+            .unwrap_or(&row.hostname)
+            .as_str()
+            .replace('*', ANY_LABEL);
+        let tunnel = row.tunnel.as_ref().filter(|_| row.listener != Hop::Lan);
+        let parts = view.translation.published.iter();
+        let parts = parts.filter(|part| part.host == row.hostname);
+        let mut target = Target {
+            host: Host::parse(Some(&name)).ok()?,
+            tunnel: tunnel.map(ToString::to_string),
+            path: None,
+            passes_envoy_by: row.route == Hop::Rule,
+            streams: parts.flat_map(|part| part.streams.clone()).collect(),
+        };
+
+        let mut expected = Expected::default();
+        if target.passes_envoy_by {
+            target.path = leads_to_http(view, &target).then(|| "/".into());
+        } else if !target.streams.is_empty() {
+            expected.has_login = row.access == Hop::Ok;
+        } else if let Some(listener) = target.listeners(&view.whole).first() {
+            let steps = trace::steps(listener, &target.host);
+            if let Some((path, step)) = choose_request(&target.host, &steps) {
+                target.path = Some(path);
+                expected = Expected::of(step);
+            }
+        }
+        Some(Self {
+            at: Instant::now(),
+            target,
+            expected,
+            visit: None,
+            trials: Vec::new(),
+        })
+    }
+
+    pub fn url(&self) -> String {
+        let path = self.target.path.as_deref().unwrap_or_default();
+        format!("{}{path}", self.target.host)
+    }
+}
+
+impl Expected {
+    fn of(step: &Step) -> Self {
+        let rule = &step.route.rule;
+        let is_credential = |demand: &Demand| {
+            matches!(
+                demand,
+                Demand::Password(_) | Demand::Jwt(_) | Demand::Oidc(_)
+            )
+        };
+        Self {
+            guards: guards_of(step),
+            has_login: step.login.is_some(),
+            needs_credentials: rule.demands().iter().any(|demand| is_credential(demand)),
+            has_backend: has_backend(step),
+        }
+    }
+}
+
+fn has_backend(step: &Step) -> bool {
+    let rule = &step.route.rule;
+    let has_own_answer = rule.policy.iter().any(|policy| policy.answer.is_some());
+    matches!(rule.action, Action::Forward(_)) && !has_own_answer
+}
+
+/// Whether the hand-written rule for the hostname leads to a web server.
+fn leads_to_http(view: &View, target: &Target) -> bool {
+    let mut rules = super::exposure::tunnel_rules(&view.translation).filter(|(tunnel, rule)| {
+        target.tunnel == Some(tunnel.to_string()) && rule.takes(&target.host, "/")
+    });
+    rules.next().is_some_and(|(_, rule)| {
+        ["http://", "https://", "unix:"]
+            .iter()
+            .any(|scheme| rule.service.starts_with(scheme))
+    })
+}
+
+/// The root, or else a path that a rule names. One that leads to a backend is preferred.
+fn choose_request<'s, 'a>(host: &Host, steps: &'s [Step<'a>]) -> Option<(String, &'s Step<'a>)> {
+    let named = steps
+        .iter()
+        .filter_map(|step| match &step.route.rule.matcher.path {
+            PathMatch::Exact(path) | PathMatch::Segments(path) | PathMatch::StartsWith(path) => {
+                Some(path.as_str())
+            }
+            PathMatch::Regex(_) | PathMatch::Fallback => None,
+        });
+    let mut first_taken = None;
+    for path in ["/"].into_iter().chain(named) {
+        let url = Url::parse(&format!("https://{host}{path}")).ok()?;
+        let request = Request::to(&url).ok()?;
+        let takes_it = |step: &&Step| trace::miss(&step.route, &request).is_none();
+        match steps.iter().find(takes_it) {
+            Some(step) if has_backend(step) => return Some((request.path, step)),
+            Some(step) => drop(first_taken.get_or_insert((request.path, step))),
+            None => {}
+        }
+    }
+    first_taken
+}
