@@ -58,7 +58,6 @@ is_handed_off() {
   phase_is HandedOff && is_a_pair app.kubernetes.io/component=proxy && is_a_pair app.kubernetes.io/component=controller
 }
 doctor_says() { { edgepod doctor 2>&1 || true; } | grep -E "$1" >/dev/null; }
-is_all_well() { edgepod doctor >"$work/doctor" && ! grep -q '^warning' "$work/doctor"; }
 
 # keep_figure WHAT FIGURE: for the end of the run.
 keep_figure() { printf '%-62s %s\n' "$1" "$2" >>"$FIGURES"; }

@@ -38,12 +38,14 @@ has_left() { is_on_two_nodes "$edge_pods" && ! nodes_of "$edge_pods" | grep -x "
 
 # cut_each_node WHEN IS_WHOLE: the command IS_WHOLE says when the cluster has recovered.
 cut_each_node() {
-  local number holder
+  local number holder cut
   for number in 1 2 3; do
     holder=$(nodes_of app.kubernetes.io/component=edge)
     start_load app.example.com
     cut_power $number
-    sleep $outage_seconds
+    cut=$SECONDS
+    diagnoses "the power cut" "node node$number does not answer|cannot reach the API server"
+    sleep $((cut + outage_seconds - SECONDS))
     # Nothing can be moved while the API server is away.
     if [ $number != 1 ] && [ "$holder" = node$number ]; then
       expect "the edge pod leaves the dead node, and two living ones have one again" has_left node$number

@@ -59,12 +59,14 @@ block ! --dport 7844:7847
 iptables -I FORWARD -i cni0 -j DROP
 cut=$SECONDS
 expect "the cut is felt" bash -c "! curl -fsm1 -o /dev/null -H 'Host: app.example.com' http://$ip:8082/"
+diagnoses "the pod network" 'check .*the pod network'
 expect "the edge pod takes the traffic back" steady
 check "a host-network backend answers again after $((SECONDS - cut)) s" test $((SECONDS - cut)) -le 30
 expect "it stays fallen back" phase_is FallenBack
 unblock ! --dport 7844:7847
 iptables -D FORWARD -i cni0 -j DROP
 expect "after the repair it hands off again" phase_is HandedOff
+expect "and doctor finds all well" is_all_well
 stop_load && echo "   pod network cut and repaired: $(cat "$work/load")"
 
 start_load app.example.com

@@ -17,6 +17,7 @@ pass() { echo "ok ($SECONDS s): $1" && passed=$((passed + 1)); }
 
 fail() {
   echo "FAILED: $1" >&2
+  cat "$work/doctor" >&2 || true
   kubectl get pods,edgepods,cloudflaretunnels,cloudflareds,dnsrecords -A -o wide >&2 || true
   kubectl get events -A --field-selector type=Warning >&2 || true
   kubectl -n edgepod-system logs -l app.kubernetes.io/name=edgepod --prefix --tail=200 | grep -v '"child"' | tail -40 >&2 || true
@@ -47,7 +48,15 @@ zone() { at_cloudflare 'zones?name=example.com' | grep -o '"id":"[0-9a-f]*","met
 records() { at_cloudflare "zones/$(zone)/dns_records"; }
 count_at_cloudflare() { at_cloudflare "$1" | grep -o '"total_count":[0-9]*' | cut -d: -f2; }
 own() { kubectl -n edgepod-system "$@"; }
-edgepod() { target/rootfs/usr/local/bin/edgepod "$@"; }
+edgepod() { EDGEPOD_VISIT_AT=$ip:8082 SSL_CERT_FILE=$work/edge-ca.crt target/rootfs/usr/local/bin/edgepod "$@"; }
+# Run from outside the pods, so that it asks them by exec. Nothing may be unknown, and nothing a warning.
+is_all_well() { edgepod doctor app.example.com >"$work/doctor" && edgepod doctor >>"$work/doctor" && ! grep -qE '^(warning|unknown (pod|Envoy|cloudflared|app))' "$work/doctor"; }
+# diagnoses DESCRIPTION PATTERN: at the first asking, and within 15 s, doctor fails with a cause that matches.
+diagnoses() {
+  local began=$SECONDS
+  if edgepod doctor >"$work/doctor" 2>/dev/null || ! tail -1 "$work/doctor" | grep -qE "$2"; then fail "doctor names $1"; fi
+  check "doctor names $1 in $((SECONDS - began)) s" test $((SECONDS - began)) -le 15
+}
 # processes COMMAND: the ids of the containers' edgepods that run it.
 processes() { pgrep --full --exact "edgepod $1" || true; }
 none() { [ -z "$("$@")" ]; }
@@ -77,7 +86,7 @@ give_token() { echo "$token" | own create secret generic cloudflare --from-file=
 stand_in_values() {
   cat <<YAML
 cloudflare: {apiUrl: "http://$ip:8081/client/v4"}
-extraEnv: ${lab_env%]}, {name: SSL_CERT_FILE, value: /lab/ca.crt}]
+extraEnv: ${lab_env%]}, {name: SSL_CERT_FILE, value: /lab/ca.crt}, {name: EDGEPOD_VISIT_AT, value: '$ip:8082'}]
 extraVolumes: [{name: lab, configMap: {name: edge-ca}}]
 extraVolumeMounts: [{name: lab, mountPath: /lab}]
 YAML

@@ -35,6 +35,13 @@ check "edgepod is PID 1, not root, and has no capability" \
 check "edgepod plan works by kubectl exec" \
   test "$(kubectl -n edgepod-system exec deployment/edgepod -- edgepod plan)" = "Nothing would change at Cloudflare."
 
+expect "doctor asks the pod by exec, and finds all well" is_all_well
+check "and has tried each hop" test "$(grep -cE '^ok +app.example.com: (DNS|edge|connector|Envoy|backend) ' "$work/doctor")" = 5
+envoy=$(pgrep --parent "$(processes run)" envoy)
+kill -STOP "$envoy"
+diagnoses "a frozen Envoy" 'Envoy in pod .* does not answer'
+expect "it is replaced" is_all_well
+
 check "on one node it is one pod" test "$(own get pods -l 'app.kubernetes.io/component in (edge,spare)' -o name | wc -l)" = 1
 
 check "the only node can be drained" kubectl drain node --pod-selector=app.kubernetes.io/name=edgepod --delete-emptydir-data --timeout=60s
@@ -43,6 +50,7 @@ expect "and serves" serves app.example.com
 kubectl uncordon node >/dev/null
 
 "$node" _api_stop
+diagnoses "the API server that is down" 'cannot reach the API server'
 first=$(processes run)
 kill -KILL "$first"
 expect "the container's death takes the connector off the edge" answers app.example.com 530

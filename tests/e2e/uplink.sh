@@ -39,6 +39,9 @@ ip route add unreachable 1.1.1.1
 fell_back_at=$(last_fall_back)
 for seconds in ${UPLINK_CUTS:-5 15 60 300}; do
   uplink -I
+  # doctor takes longer than the shortest cut lasts, so it runs beside the cut.
+  (diagnoses "the uplink" "cannot reach Cloudflare.*mend the node's uplink") &
+  diagnosis=$!
   sleep "$seconds"
   if is_served; then fail "the cut of $seconds s is felt"; fi
   uplink -D
@@ -46,9 +49,11 @@ for seconds in ${UPLINK_CUTS:-5 15 60 300}; do
   expect "the uplink is back after $seconds s" is_served
   took=$(($(milliseconds) - mended))
   check "and traffic $took ms later" test $took -le 10000
+  check "doctor had named the cut" wait $diagnosis
   # A fall-back that the cut had set going would begin in this time.
   sleep 10
   expect "every connection is over QUIC" all_on_quic
+  expect "doctor finds all well, in the proxies too" is_all_well
   check "the hand-off stands" is "HandedOff $fell_back_at" '{.status.handoff.phase} {.status.handoff.fellBackAt}' -n edgepod-system edgepod/edgepod
 done
 ip route delete unreachable 1.1.1.1

@@ -16,7 +16,8 @@ const FEW_FIELDS: usize = 3;
 pub fn render() -> String {
     let kinds = kinds();
     let commands = commands();
-    format!("{HEADING}{kinds}{commands}\n## Chart values\n\n```yaml\n{CHART_VALUES}```\n")
+    let excuse = "<!-- not run: these are the chart's defaults, which every lab installs -->";
+    format!("{HEADING}{kinds}{commands}\n## Chart values\n\n{excuse}\n```yaml\n{CHART_VALUES}```\n")
 }
 
 /// Makes text safe for a cell of a Markdown table.

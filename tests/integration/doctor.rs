@@ -251,6 +251,8 @@ fn faults_at_cloudflare_are_named() {
         &["1033", "192.0.2.98:7844 does not answer"],
     );
     lab.stand_in.stop_api();
+    finds(&lab, Some(HOST), "EdgeUnreachable", &["uplink"]);
+    lab.stand_in.start_edge();
     finds(&lab, Some(HOST), "CloudflareUnavailable", &[]);
 }
 
@@ -331,13 +333,16 @@ fn the_first_broken_hop_of_a_hostname_is_named_and_status_shows_it() {
             .unwrap()
             .split_whitespace()
             .skip(1)
+            .filter(|word| {
+                !word.starts_with(|first: char| first.is_ascii_digit()) || word.len() == 1
+            })
             .collect::<Vec<_>>()
             .join(" ")
     };
-    // The count is that of the last resync, when not all four connections may have been open.
+    // The ages are left out. The count is that of the last resync, when not all four connections may have been open.
     for (host, rest) in [
-        (HOST, "1 Ingress default/app"),
-        ("idle.", "NoEndpoints Ingress default/idle"),
+        (HOST, "1 DNS connections Ingress default/app"),
+        ("idle.", "NoEndpoints DNS connections Ingress default/idle"),
     ] {
         let expected = |count| format!("ok - edgepod-system/default {count} ok ok {rest}");
         assert!((1..=4).any(|count| row(host) == expected(count)), "{table}");

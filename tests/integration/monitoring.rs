@@ -1,8 +1,18 @@
+//! The chart's alerts and Grafana panels, in a real Prometheus that scrapes two sites.
+
+use crate::handoff::{publish_control, start_client};
 use crate::support::*;
 use edgepod_lab::cluster::documents;
-use edgepod_lab::process::{output, tool};
+use edgepod_lab::http::{fetch, get};
+use edgepod_lab::pki::Authority;
+use edgepod_lab::process::{self, Process, output, tool};
 use edgepod_lab::repository;
+use nix::sys::signal::Signal;
+use std::collections::BTreeSet;
 use std::process::Command;
+
+const PROMETHEUS: &str = "127.0.0.1:9090";
+const HOST: &str = "app.example.com";
 
 /// What the chart makes of the example values.
 fn rendered(kind: &str, name: &str) -> Value {
@@ -19,150 +29,207 @@ fn rendered(kind: &str, name: &str) -> Value {
         .unwrap()
 }
 
-fn panel_queries() -> Vec<String> {
-    let dashboard: Value = serde_json::from_str(text(
-        &rendered("ConfigMap", "edgepod-dashboard")["data"]["edgepod.json"],
-    ))
-    .unwrap();
-    items(&dashboard["panels"])
-        .iter()
-        .map(|panel| text(&panel["targets"][0]["expr"]).replace("$__rate_interval", "5m"))
-        .collect()
+/// The chart's rules, with each minute made a second, and with shorter waits still.
+fn hastened_rules() -> Value {
+    let written = rendered("PrometheusRule", "edgepod")["spec"].to_string();
+    let mut rules: Value = serde_json::from_str(&written.replace("m])", "s])")).unwrap();
+    for rule in rules["groups"][0]["rules"].as_array_mut().unwrap() {
+        if !rule["for"].is_null() {
+            rule["for"] = "2s".into();
+        }
+    }
+    rules
 }
 
-#[test]
-fn promtool_takes_the_alerts_and_the_panels_and_a_tunnel_that_is_down_fires() {
-    let folder = tempfile::tempdir().unwrap();
-    let mut rules = rendered("PrometheusRule", "edgepod")["spec"].clone();
-    let panels: Vec<_> = (0..)
-        .zip(panel_queries())
-        .map(|(index, query)| json!({"record": format!("panel_{index}"), "expr": query}))
-        .collect();
-    rules["groups"]
-        .as_array_mut()
-        .unwrap()
-        .push(json!({"name": "panels", "rules": panels}));
-    let series = |tunnel: &str, pod: &str, count: u8| json!({"series": format!("edgepod_cloudflared_connections{{tunnel=\"{tunnel}\", pod=\"{pod}\"}}"), "values": format!("{count}+0x10")});
-    let summary = "Tunnel a/down has no connection, so visitors see error 1033.";
-    let fired = json!({"exp_labels": {"tunnel": "a/down", "severity": "critical"}, "exp_annotations": {"summary": summary}});
-    let case = json!({
-        "interval": "1m",
-        "input_series": [series("a/down", "1", 0), series("a/up", "1", 0), series("a/up", "2", 4)],
-        "alert_rule_test": [{"eval_time": "5m", "alertname": "EdgepodTunnelDown", "exp_alerts": [fired]}],
-    });
-    for (name, content) in [
-        ("rules.yaml", rules),
-        (
-            "test.yaml",
-            json!({"rule_files": ["rules.yaml"], "tests": [case]}),
-        ),
-    ] {
-        std::fs::write(folder.path().join(name), content.to_string()).unwrap();
+struct Prometheus {
+    _process: Process,
+    runtime: tokio::runtime::Handle,
+}
+
+impl Prometheus {
+    /// Each site comes with its health port.
+    fn start(lab: &Lab, sites: &[(&str, u16)]) -> Self {
+        let target = |(name, port): &(&str, u16)| json!({"targets": [format!("127.0.0.1:{port}")], "labels": {"site": name, "pod": "edgepod"}});
+        let config = json!({
+            "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
+            "rule_files": ["rules.yaml"],
+            "scrape_configs": [{"job_name": "edgepod", "static_configs": Value::from_iter(sites.iter().map(target))}],
+        });
+        std::fs::write(lab.path("rules.yaml"), hastened_rules().to_string()).unwrap();
+        std::fs::write(lab.path("prometheus.yaml"), config.to_string()).unwrap();
+        let mut command = Command::new(tool("prometheus"));
+        command.current_dir(lab.path("")).args([
+            "--config.file=prometheus.yaml",
+            "--storage.tsdb.path=series",
+            &format!("--web.listen-address={PROMETHEUS}"),
+        ]);
+        let prometheus = Self {
+            _process: Process::start(&mut command, &lab.path("prometheus.log")),
+            runtime: lab.runtime.handle().clone(),
+        };
+        settles(|| prometheus.query("edgepod_ready == 1").len(), sites.len());
+        prometheus
     }
-    for arguments in [
-        ["check", "rules", "rules.yaml"],
-        ["test", "rules", "test.yaml"],
-    ] {
-        output(
-            Command::new(tool("promtool"))
-                .current_dir(folder.path())
-                .args(arguments),
+
+    fn query(&self, expression: &str) -> Vec<Value> {
+        let mut query = url::form_urlencoded::Serializer::new(String::new());
+        let path = format!(
+            "/api/v1/query?{}",
+            query.append_pair("query", expression).finish()
         );
+        let reply = self
+            .runtime
+            .block_on(fetch(PROMETHEUS.parse().unwrap(), get("localhost", &path)));
+        assert_ne!(reply.status, 400, "{expression}: {}", reply.body);
+        items(&reply.json()["data"]["result"]).into()
     }
-    assert_eq!(
-        rendered("PodMonitor", "edgepod")["spec"]["podMetricsEndpoints"][0]["relabelings"][0]["replacement"],
-        "$1:17600"
+
+    /// Repeats `meanwhile` until the alert fires for the lab's own site.
+    #[track_caller]
+    fn expect_alert(&self, name: &str, mut meanwhile: impl FnMut()) {
+        let firing = format!(r#"ALERTS{{alertname="{name}", alertstate="firing", site="lab"}}"#);
+        wait_until(&format!("{name} fires"), || {
+            meanwhile();
+            !self.query(&firing).is_empty()
+        });
+    }
+
+    /// The alerts that have ever fired with these labels.
+    fn ever_fired(&self, labels: &str) -> BTreeSet<String> {
+        let fired = self.query(&format!(
+            r#"max_over_time(ALERTS{{alertstate="firing", {labels}}}[1h])"#
+        ));
+        let names = fired
+            .iter()
+            .map(|series| text(&series["metric"]["alertname"]).into());
+        names.collect()
+    }
+}
+
+/// Each panel's title and query, with Grafana's variables filled in.
+fn panels() -> Vec<(String, String)> {
+    let config_map = rendered("ConfigMap", "edgepod-dashboard");
+    let dashboard: Value = serde_json::from_str(text(&config_map["data"]["edgepod.json"])).unwrap();
+    let read = |panel: &Value| {
+        let query = text(&panel["targets"][0]["expr"]);
+        let query = query
+            .replace("$__rate_interval", "5m")
+            .replace("$site", "lab");
+        (text(&panel["title"]).into(), query)
+    };
+    items(&dashboard["panels"]).iter().map(read).collect()
+}
+
+fn serve_a_certificate_that_ends_soon(lab: &Lab) {
+    let now = jiff::Timestamp::now();
+    let day = Duration::from_secs(86_400);
+    let old = Authority::new("home").issue_for(&[HOST], now - day * 85..now + day * 5);
+    lab.put(old.secret("default/tls"));
+    let tls = json!({"spec": {"tls": [{"hosts": [HOST], "secretName": "tls"}]}});
+    lab.cluster.patch("Ingress", "app", tls);
+}
+
+/// A proxy connects, and then it and the canary fall silent, as when the pod network breaks.
+fn fall_back(lab: &Lab) {
+    lab.cluster
+        .patch("EdgePod", INSTALL, json!({"spec": {"handoff": "Auto"}}));
+    let certificate = publish_control(lab);
+    let canary = start_client(lab, &certificate, "canary", "edgepod-system/edgepod-canary");
+    let phase = || {
+        lab.cluster
+            .field("EdgePod", INSTALL, "/status/handoff/phase")
+    };
+    settles(phase, "Proving");
+    let connectors = lab.cloudflare().live_connectors();
+    let proxy = start_client(
+        lab,
+        &certificate,
+        "proxy",
+        "edgepod-system/edgepod-proxy-default",
     );
+    settles(|| lab.cloudflare().live_connectors(), connectors + 1);
+    // The proxy reports every second.
+    sleep(Duration::from_secs(3));
+    drop((canary, proxy));
+    settles(phase, "FallenBack");
 }
 
 #[test]
-fn one_endpoint_has_every_figure_that_is_used_and_the_log_has_the_ray() {
+fn each_alert_fires_in_its_fault_and_only_for_the_site_that_has_it() {
     let mut lab = lab();
-    lab.cluster.install_gateway_api();
-    lab.set("EDGEPOD_ACCESS_LOG", true).start_ready();
+    let _sound_site = lab.other_cluster("sound");
+    let failing_token = "the-token-of-the-site-that-fails";
+    lab.cloudflare().add_token(failing_token, &Permission::ALL);
+    lab.set("CLOUDFLARE_API_TOKEN", failing_token)
+        .set("EDGEPOD_RESYNC_INTERVAL", "1s")
+        .set("EDGEPOD_HANDOFF_SETTLE", "0s")
+        .set("EDGEPOD_LAN", true)
+        .start_ready();
     let _app = lab.backend("app");
-    lab.publish("app", "app.example.com", "app");
-    let before = lab.metric("edgepod_envoy_responses_total{class=\"2xx\"}");
-    let ray = lab
-        .get(
-            "app.example.com/a\"b?key=hidden"
-                .replace('"', "%22")
-                .as_str(),
-        )
-        .json()["headers"]["cf-ray"]
-        .clone();
-    assert_eq!(
-        lab.metric("edgepod_envoy_responses_total{class=\"2xx\"}"),
-        before + 1.0
-    );
-    for series in [
-        "cloudflared_connections{tunnel=\"edgepod-system/default\"}",
-        "cloudflared_requests_total",
-        "envoy_memory_bytes",
-        "handoff_phase{phase=\"Edge\"}",
-        "reconciles_total{of=\"tunnel\"}",
-        "reconciles_total{of=\"dns\"}",
-        "cloudflare_calls_left",
+    lab.publish("app", HOST, "app");
+    wait_until("the other site connects", || {
+        lab.cloudflare().live_connectors() == 2
+    });
+    let prometheus = Prometheus::start(&lab, &[("lab", 17600), ("sound", 18600)]);
+    assert_eq!(prometheus.ever_fired(r#"site="lab""#), BTreeSet::new());
+
+    serve_a_certificate_that_ends_soon(&lab);
+    lab.put(ingress("lost", "lost.example.com", "typo"));
+    for alert in [
+        "ServerErrors",
+        "HostnameFailing",
+        "ObjectsRefused",
+        "CertificateEnding",
     ] {
-        assert!(lab.metric(&format!("edgepod_{series}")) >= 1.0, "{series}");
+        prometheus.expect_alert(&format!("Edgepod{alert}"), || {
+            drop(lab.get("lost.example.com"))
+        });
     }
-    let line: Value = serde_json::from_str(&lab.expect_log(text(&ray))).unwrap();
-    assert_eq!(line["ray"], ray);
-    assert_eq!(line["status"], json!(200));
-    assert_eq!(text(&line["path"]), "/a%22b");
-    assert_eq!(text(&line["host"]), "app.example.com");
+    for (title, query) in panels() {
+        let has_figures = || {
+            prometheus
+                .query(&query)
+                .iter()
+                .any(|series| series["value"][1] != "NaN")
+        };
+        wait_until(&format!("the panel {title:?} has figures"), has_figures);
+    }
 
-    lab.cluster.apply(&gateway(
-        "web",
-        "cloudflare",
-        "{name: http, port: 80, protocol: HTTP}",
-    ));
-    let rewrite =
-        "{type: URLRewrite, urlRewrite: {path: {type: ReplaceFullPath, replaceFullPath: /new}}}";
-    lab.cluster.apply(&route(
-        "moved",
-        "moved.example.com",
-        &format!("{{filters: [{rewrite}], {}}}", to("app")),
-    ));
-    lab.expect("moved.example.com", "app");
-    let ray = lab.get("moved.example.com/old").json()["headers"]["cf-ray"].clone();
-    assert_eq!(
-        serde_json::from_str::<Value>(&lab.expect_log(text(&ray))).unwrap()["path"],
-        "/new"
-    );
+    prometheus.expect_alert("EdgepodChildRestarting", || {
+        for envoy in lab.process().children("envoy") {
+            process::signal(envoy, Signal::SIGKILL);
+        }
+    });
+    fall_back(&lab);
+    prometheus.expect_alert("EdgepodFallenBack", || {});
 
-    // Labels that visitors could choose would grow without end.
-    let scrape = || lab.health("/metrics").body;
-    let lines = scrape()
-        .lines()
-        .filter(|line| line.contains("envoy") || line.contains("cloudflared"))
-        .count();
-    for number in 0..20 {
-        lab.get(&format!("app.example.com/{number}"));
+    // With its secret changed, this site's tunnel cannot connect again, and the other's stays.
+    lab.cloudflare().tokens.remove(failing_token);
+    let tunnel = lab.cloudflare().tunnel("edgepod-lab").unwrap().id;
+    let path = format!("/accounts/{ACCOUNT}/cfd_tunnel/{tunnel}");
+    lab.cloudflare()
+        .as_person("PATCH", &path, json!({"tunnel_secret": TUNNEL_SECRET}))
+        .unwrap();
+    lab.cloudflare()
+        .as_person("DELETE", &format!("{path}/connections"), Value::Null)
+        .unwrap();
+    for alert in ["CloudflareFailing", "TunnelDown", "NotReady"] {
+        prometheus.expect_alert(&format!("Edgepod{alert}"), || {});
     }
-    let scraped = scrape();
-    assert_eq!(
-        scraped
-            .lines()
-            .filter(|line| line.contains("envoy") || line.contains("cloudflared"))
-            .count(),
-        lines
-    );
-    let queries = format!(
-        "{} {}",
-        rendered("PrometheusRule", "edgepod")["spec"],
-        panel_queries().join(" ")
-    );
-    for name in queries
-        .split(|c: char| !c.is_alphanumeric() && c != '_')
-        .filter(|word| word.starts_with("edgepod_"))
-    {
-        assert_contains(
-            &scraped,
-            &[&format!(
-                "# TYPE {} ",
-                name.trim_end_matches("_total").trim_end_matches("_bucket")
-            )],
-        );
-    }
+    lab.edgepod = None;
+    prometheus.expect_alert("EdgepodAbsent", || {});
+
+    let rules = hastened_rules();
+    let all = items(&rules["groups"][0]["rules"]).iter();
+    let all: BTreeSet<String> = all.map(|rule| text(&rule["alert"]).into()).collect();
+    assert_eq!(prometheus.ever_fired(r#"site="lab""#), all);
+    assert_eq!(prometheus.ever_fired(r#"site="sound""#), BTreeSet::new());
+}
+
+#[test]
+fn the_pod_monitor_finds_the_health_port_and_names_the_site() {
+    let monitor = rendered("PodMonitor", "edgepod");
+    let relabelings = &monitor["spec"]["podMetricsEndpoints"][0]["relabelings"];
+    assert_eq!(relabelings[0]["replacement"], "$1:17600");
+    assert_eq!(relabelings[2]["targetLabel"], "site");
 }

@@ -380,7 +380,7 @@ fn a_guard_that_is_not_honoured_closes(lab: &Lab) {
     lab.expect("later.example.com/a", "app");
 }
 
-/// This is what the upgrade notes in docs/install.md say to do.
+/// This is what the upgrade notes in docs/upgrade.md say to do.
 fn check_shows_what_leftovers_would_do(lab: &Lab) {
     lab.put(with("digest", "digest", "/", "app", "{auth-type: digest}"));
     let mut kubectl = Command::new(tool("kubectl"));

@@ -42,6 +42,8 @@ pub fn show(runtime: &Runtime, program: &str, afterwards: Afterwards) -> anyhow:
         return Ok(());
     }
 
+    let (_dashboard, address) = lab.start_dashboard();
+    println!("{address}");
     lab.write_env_file()?;
     let request = match lab.stand_in {
         Some(_) => format!("-H 'Host: {host}' $EDGE_URL/"),

@@ -117,6 +117,24 @@ impl LocalLab {
         })
     }
 
+    /// Returns the process of `edgepod dashboard`, and the line in which it gives its address.
+    pub fn start_dashboard(&self) -> (Process, String) {
+        let mut command = Command::new(&self.program);
+        command
+            .arg("dashboard")
+            .envs(self.shared.clone())
+            .env("KUBECONFIG", self.cluster.kubeconfig())
+            .env_remove("EDGEPOD_API_URL")
+            .env_remove("EDGEPOD_API_TOKEN_FILE");
+        let log = folder().join("dashboard.log");
+        fs::remove_file(&log).ok();
+        let dashboard = Process::start(&mut command, &log);
+        let line = eventually("the dashboard has an address", || {
+            Some(dashboard.log()).filter(|log| log.ends_with('\n'))
+        });
+        (dashboard, line)
+    }
+
     pub fn write_env_file(&self) -> anyhow::Result<()> {
         let program_folder = self.program.parent().unwrap_or(Path::new("/"));
         let path = format!(

@@ -4,6 +4,7 @@ use crate::cluster::free_port;
 use crate::http::{fetch, full};
 use crate::process::{Process, tool};
 use crate::{Lab, eventually, text, wait_until};
+use base64::{Engine, prelude::BASE64_STANDARD};
 use http::{Method, Request};
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::{Pid, geteuid};
@@ -34,7 +35,7 @@ pub struct Browser {
 }
 
 impl Browser {
-    /// Each of `places` is a pattern for `host:port`, and where that leads. No other name resolves.
+    /// Each of `places` is a pattern for `host:port`, and where that leads. No other name resolves, though loopback can be reached.
     /// Any certificate is trusted.
     pub fn start(lab: &Lab, places: &[(&str, SocketAddr)]) -> Self {
         let address = SocketAddr::from(([127, 0, 0, 1], free_port()));
@@ -126,6 +127,37 @@ impl Browser {
         self.post(&format!("{element}/click"), json!({}));
     }
 
+    /// Presses keys wherever the focus is. WebDriver has a character for each special key.
+    pub fn press(&self, keys: &str) {
+        let strokes = keys.chars().flat_map(|key| {
+            ["keyDown", "keyUp"].map(|stroke| json!({"type": stroke, "value": key}))
+        });
+        let keyboard =
+            json!({"type": "key", "id": "keyboard", "actions": Value::from_iter(strokes)});
+        self.post("/actions", json!({"actions": [keyboard]}));
+    }
+
+    /// `scheme` is `light` or `dark`.
+    pub fn emulate(&self, width: u32, height: u32, scheme: &str) {
+        let screen = json!({"width": width, "height": height, "deviceScaleFactor": 1, "mobile": width < 600});
+        let media = json!({"features": [{"name": "prefers-color-scheme", "value": scheme}]});
+        for (command, parameters) in [
+            ("setDeviceMetricsOverride", screen),
+            ("setEmulatedMedia", media),
+        ] {
+            let call = json!({"cmd": format!("Emulation.{command}"), "params": parameters});
+            self.post("/goog/cdp/execute", call);
+        }
+    }
+
+    /// Saves a picture of the window as `target/screenshots/NAME.png`.
+    pub fn screenshot(&self, name: &str) {
+        let folder = crate::repository().join("target/screenshots");
+        let picture = BASE64_STANDARD.decode(text(&self.get("/screenshot")));
+        std::fs::create_dir_all(&folder).unwrap();
+        std::fs::write(folder.join(format!("{name}.png")), picture.unwrap()).unwrap();
+    }
+
     #[track_caller]
     fn wait_for(&self, selector: &str) -> String {
         eventually(&format!("the page has {selector}"), || self.find(selector))
@@ -189,7 +221,9 @@ fn flags(places: &[(&str, SocketAddr)]) -> Vec<String> {
         .iter()
         .map(|(pattern, address)| format!("MAP {pattern} {address}, "))
         .collect();
-    flags.push(format!("--host-resolver-rules={rules}MAP * ~NOTFOUND"));
+    flags.push(format!(
+        "--host-resolver-rules={rules}MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
+    ));
     // Chromium does not start as root with its sandbox on.
     if geteuid().is_root() {
         flags.push("--no-sandbox".into());

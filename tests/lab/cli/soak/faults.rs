@@ -2,16 +2,19 @@
 
 use super::Soak;
 use edgepod_lab::cloudflare::state::Failure;
-use edgepod_lab::{process, wait_until};
-use nix::sys::signal::Signal;
+use edgepod_lab::{process, text, wait_until};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 use std::fs;
 use std::io::ErrorKind;
 use std::path::PathBuf;
-use std::thread::sleep;
-use std::time::Duration;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread::{self, sleep};
+use std::time::{Duration, Instant};
 
 /// The unit in which the length of every fault is given.
 const LENGTH: Duration = Duration::from_secs(4);
+const KILL_INTERVAL: Duration = Duration::from_millis(10);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Fault {
@@ -74,10 +77,10 @@ impl Soak {
     /// is started again.
     pub(super) fn inject(&mut self, fault: Fault) {
         match fault {
-            EnvoyKilled => self.signal_child("envoy", Signal::SIGKILL),
-            EnvoyFrozen => self.signal_child("envoy", Signal::SIGSTOP),
-            CloudflaredKilled => self.signal_child("cloudflared", Signal::SIGKILL),
-            CloudflaredFrozen => self.signal_child("cloudflared", Signal::SIGSTOP),
+            EnvoyKilled => self.keep_killing("envoy", "EnvoyDown"),
+            EnvoyFrozen => self.freeze("envoy", "EnvoyDown"),
+            CloudflaredKilled => self.keep_killing("cloudflared", "ConnectorDown"),
+            CloudflaredFrozen => self.freeze("cloudflared", "ConnectorDown"),
             EdgepodKilled => {
                 self.kill_edgepod();
                 self.lab.start();
@@ -94,9 +97,41 @@ impl Soak {
         }
     }
 
-    fn signal_child(&mut self, program: &str, signal: Signal) {
+    /// While a fault fails requests, `doctor` must fail and name it, at the first asking.
+    #[track_caller]
+    fn expect_diagnosis(&self, reason: &str, part: &str) {
+        let cause = &self.lab.doctor(None)["cause"];
+        let is_named = cause["reason"] == reason && text(&cause["message"]).contains(part);
+        assert!(
+            is_named,
+            "doctor should say {reason} and {part:?}, and says {cause}"
+        );
+    }
+
+    /// One death is over before `doctor` could look, so each successor dies too, until it has.
+    fn keep_killing(&mut self, program: &str, reason: &str) {
+        let edgepod = self.lab.process().pid();
+        let is_diagnosed = AtomicBool::new(false);
+        let began = Instant::now();
+        thread::scope(|scope| {
+            scope.spawn(|| {
+                while !is_diagnosed.load(Ordering::Relaxed) && began.elapsed() < LENGTH * 4 {
+                    for child in process::children(edgepod, program) {
+                        kill(Pid::from_raw(child), Signal::SIGKILL).ok();
+                    }
+                    sleep(KILL_INTERVAL);
+                }
+            });
+            self.expect_diagnosis(reason, "was killed by SIGKILL");
+            is_diagnosed.store(true, Ordering::Relaxed);
+        });
+        self.edit_for(LENGTH / 2);
+    }
+
+    fn freeze(&mut self, program: &str, reason: &str) {
         let pid = self.lab.process().children(program)[0];
-        process::signal(pid, signal);
+        process::signal(pid, Signal::SIGSTOP);
+        self.expect_diagnosis(reason, "does not answer");
         self.edit_for(LENGTH / 2);
         wait_until("the child is gone", || !process::is_running(pid));
     }
@@ -104,6 +139,7 @@ impl Soak {
     fn kill_edgepod(&mut self) {
         let pod = self.lab.pod();
         self.lab.edgepod = None;
+        self.expect_diagnosis("NotRunning", "no edgepod");
         self.edit_for(LENGTH / 2);
         assert!(
             !pod.into_iter().any(process::is_running),
@@ -153,6 +189,7 @@ impl Soak {
 
     fn take_edge_away(&mut self) {
         self.lab.stand_in.stop_edge();
+        self.expect_diagnosis("EdgeUnreachable", "uplink");
         self.edit_for(LENGTH);
         assert_eq!(self.lab.cloudflare().live_connectors(), 0);
         self.lab.stand_in.start_edge();

@@ -201,7 +201,10 @@ impl Soak {
             .cluster
             .condition("EdgePod", "edgepod-system/edgepod", "Ready");
         ensure!(ready["status"] == "True", "the EdgePod says {ready}");
-        self.published.check_in_force(lab)
+        self.published.check_in_force(lab)?;
+        let cause = &lab.doctor(None)["cause"];
+        ensure!(cause.is_null(), "doctor says {cause}");
+        Ok(())
     }
 
     /// What each of the pod's processes holds under load, after free memory has been given back.

@@ -49,7 +49,12 @@ impl Cloudflare {
     }
 
     /// Opens a port for visitors.
-    fn open_door(&self, runtime: &Handle, address: SocketAddr, authority: &Arc<Authority>) -> Server {
+    fn open_door(
+        &self,
+        runtime: &Handle,
+        address: SocketAddr,
+        authority: &Arc<Authority>,
+    ) -> Server {
         let cloudflare = self.clone();
         let authority = authority.clone();
         Server::start(runtime, address, move |stream| {
@@ -115,7 +120,10 @@ impl StandIn {
     /// Takes visitors at port 443 too, for a client that has only a hostname.
     pub fn open_https_port(&mut self) {
         let address = SocketAddr::new(self.visitors.ip(), 443);
-        let open = || self.cloudflare.open_door(&self.runtime, address, &self.authority);
+        let open = || {
+            self.cloudflare
+                .open_door(&self.runtime, address, &self.authority)
+        };
         self.https_server.get_or_insert_with(open);
     }
 

@@ -5,10 +5,12 @@ use crate::http::{Reply, fetch, get};
 use crate::process::Process;
 use crate::{eventually, settles, wait_until};
 use nix::sys::signal::Signal;
+use serde_json::Value;
 use std::process::{Command, Output};
 use std::time::{Duration, Instant};
 
 const HEALTH_ADDRESS: &str = "127.0.0.1:17600";
+const DOCTORS_TIME: Duration = Duration::from_secs(15);
 /// QUIC's idle timeout, and some to spare.
 const EDGE_NOTICES_WITHIN: Duration = Duration::from_secs(7);
 
@@ -32,6 +34,19 @@ impl Lab {
             .env_remove("EDGEPOD_CLUSTER_NAME")
             .output()
             .unwrap()
+    }
+
+    /// The report of `edgepod doctor`, which must have ended within its 15 s, and agree with its exit code.
+    #[track_caller]
+    pub fn doctor(&self, host: Option<&str>) -> Value {
+        let arguments = Vec::from_iter(["doctor", "-o", "json"].into_iter().chain(host));
+        let began = Instant::now();
+        let output = self.cli(&arguments);
+        assert!(began.elapsed() < DOCTORS_TIME, "{:?}", began.elapsed());
+        let report: Value =
+            serde_json::from_slice(&output.stdout).unwrap_or_else(|_| panic!("{output:?}"));
+        assert_eq!(output.status.success(), report["cause"].is_null());
+        report
     }
 
     /// Starts edgepod, after killing the one that runs.

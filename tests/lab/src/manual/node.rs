@@ -141,7 +141,8 @@ impl Node {
                 Some(file) => self.lab.path(file).display().to_string(),
                 None => value.into(),
             };
-            self.lab.set(text(&variable["name"]).to_owned().leak(), value);
+            self.lab
+                .set(text(&variable["name"]).to_owned().leak(), value);
         }
         self.lab.env.extend(self.fixed.clone());
         let token = self.lab.cluster.service_account_token(DEPLOYMENT, &[]);
@@ -184,7 +185,9 @@ impl Node {
         for port in items(&service["spec"]["ports"]) {
             let number = port["targetPort"].as_u64().or(port["port"].as_u64());
             let number = number.unwrap_or_default();
-            ports.push(json!({"name": text(&port["name"]), "port": number, "protocol": port["protocol"]}));
+            ports.push(
+                json!({"name": text(&port["name"]), "port": number, "protocol": port["protocol"]}),
+            );
             if number != SSH_PORT && port["protocol"] == "TCP" {
                 let speaks_tls = TLS_PORTS.contains(&number) || port["name"] == "https";
                 let address = SocketAddr::from((ip, number as u16));

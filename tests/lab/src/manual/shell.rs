@@ -19,6 +19,8 @@ use std::time::{Duration, Instant};
 
 const LONGEST_COMMAND: Duration = Duration::from_secs(150);
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
+/// The folders of the repository that the reader has at hand.
+const LINKED: [&str; 2] = ["charts", "deploy"];
 /// Until a page installs edgepod itself, this is how its reader has done it.
 const INSTALL: &str = "helm install edgepod charts/edgepod --namespace edgepod-system \
     --set clusterName=home --take-ownership --force-conflicts";
@@ -52,7 +54,7 @@ impl Shell {
         let node = Node::new(program, page);
         let home = node.lab.path("home");
         fs::create_dir(&home)?;
-        for folder in ["charts", "deploy"] {
+        for folder in LINKED {
             symlink(repository().join(folder), home.join(folder))?;
         }
         fs::write(node.lab.path("variables"), "")?;
@@ -62,7 +64,11 @@ impl Shell {
         // Helm could not change the fields that the lab has set.
         shell.node.lab.cluster.delete("Deployment", DEPLOYMENT);
         let installs_itself = page.runs("helm install edgepod");
-        let then = if installs_itself { UNINSTALL } else { GIVE_TOKEN };
+        let then = if installs_itself {
+            UNINSTALL
+        } else {
+            GIVE_TOKEN
+        };
         let outcome = shell.run(&format!("{INSTALL}\n{then}"))?;
         ensure!(outcome.has_succeeded, "{}", outcome.output);
         shell.node.switch_on();
@@ -74,13 +80,22 @@ impl Shell {
 
     pub fn save(&self, name: &str, content: &str) -> anyhow::Result<()> {
         let path = self.home.join(name.trim_start_matches("~/"));
-        ensure!(path.starts_with(&self.home), "{name} is not in the reader's folder");
+        let is_in_repository = LINKED
+            .iter()
+            .any(|folder| path.starts_with(self.home.join(folder)));
+        ensure!(
+            path.starts_with(&self.home) && !is_in_repository,
+            "{name} is not in the reader's folder"
+        );
         fs::create_dir_all(path.parent().context("it has no folder")?)?;
         Ok(fs::write(path, content)?)
     }
 
     pub fn run(&mut self, command: &str) -> anyhow::Result<Outcome> {
-        let log = self.node.lab.path(&format!("command-{}", self.groups.len()));
+        let log = self
+            .node
+            .lab
+            .path(&format!("command-{}", self.groups.len()));
         let mut process = Process::start(&mut self.bash(command), &log);
         self.groups.push(Pid::from_raw(process.pid()));
         let began = Instant::now();

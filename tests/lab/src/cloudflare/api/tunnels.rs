@@ -116,7 +116,8 @@ fn show(state: &State, tunnel: &Tunnel) -> Value {
     } else {
         let was_ever_active = tunnel.active_at.is_some();
         shown["status"] = json!(if was_ever_active { "down" } else { "inactive" });
-        shown["conns_inactive_at"] = json!(tunnel.inactive_at.as_ref().unwrap_or(&tunnel.created_at));
+        shown["conns_inactive_at"] =
+            json!(tunnel.inactive_at.as_ref().unwrap_or(&tunnel.created_at));
     }
     shown
 }
