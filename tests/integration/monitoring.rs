@@ -182,7 +182,7 @@ fn each_alert_fires_in_its_fault_and_only_for_the_site_that_has_it() {
         "CertificateEnding",
     ] {
         prometheus.expect_alert(&format!("Edgepod{alert}"), || {
-            drop(lab.get("lost.example.com"))
+            lab.get("lost.example.com");
         });
     }
     for (title, query) in panels() {

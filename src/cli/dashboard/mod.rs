@@ -8,8 +8,9 @@ mod board;
 mod server;
 
 use super::doctor::Flags;
-use super::doctor::examiner::{Examiner, Purpose};
+use super::doctor::examiner::Examiner;
 use super::doctor::report::Report;
+use super::doctor::tries::Purpose;
 use super::install::cannot_list;
 use crate::cluster::watch::Cache;
 use crate::model::fault::DiagnosisFault;

@@ -5,7 +5,7 @@ use super::Flags;
 use super::cloudflare::{self, Opening};
 use super::kept::Kept;
 use super::report::Report;
-use super::tries::{MAX_HOSTNAMES, Round, Tries};
+use super::tries::{MAX_HOSTNAMES, Purpose, Round, Tries};
 use crate::controller::View;
 use crate::diagnose::children::Pods;
 use crate::diagnose::finding::{Finding, Verdict};
@@ -27,14 +27,6 @@ use tokio::time::Instant;
 const EXEC_OVERHEAD: Duration = Duration::from_secs(2);
 /// The tries end this long before the deadline, so that what they have found is not lost.
 const TIME_TO_JUDGE: Duration = Duration::from_millis(500);
-
-#[derive(PartialEq)]
-pub enum Purpose {
-    OneHostname(Host),
-    Everything,
-    /// The dashboard examines again and again.
-    Watching,
-}
 
 pub struct Examiner<'a> {
     flags: &'a Flags,

@@ -6,7 +6,7 @@ mod cloudflare;
 pub mod examiner;
 mod kept;
 pub mod report;
-mod tries;
+pub mod tries;
 
 use super::install::{Install, read_snapshot};
 use super::options;
@@ -15,11 +15,12 @@ use super::parse;
 use crate::model::fault::DiagnosisFault;
 use crate::model::{Fault, hostname::Host};
 use crate::translate::Snapshot;
-use examiner::{Examiner, Purpose};
+use examiner::Examiner;
 use report::Report;
 use std::net::SocketAddr;
 use std::time::Duration;
 use tokio::time::{Instant, timeout_at};
+use tries::Purpose;
 
 /// The checks end this long before the time that the user has allowed.
 const TIME_TO_PRINT: Duration = Duration::from_secs(1);

@@ -1,7 +1,6 @@
 //! Chooses the hostnames to try, tries them from outside and in each pod, and remembers what came of it.
 
 use super::Flags;
-use super::examiner::Purpose;
 use crate::controller::View;
 use crate::diagnose::attempt::{Attempt, PodTrial};
 use crate::diagnose::finding::Verdict;
@@ -22,6 +21,14 @@ const MAX_HOSTNAMES_PER_ROUND: usize = 20;
 const VISITS_AT_ONCE: usize = 16;
 /// The dashboard tries a sound hostname this seldom, and one in trouble in every round.
 const RETRY_SOUND_AFTER: Duration = Duration::from_secs(30);
+
+#[derive(PartialEq)]
+pub enum Purpose {
+    OneHostname(Host),
+    Everything,
+    /// The dashboard examines again and again.
+    Watching,
+}
 
 type RowId = (Host, Option<Key>);
 
