@@ -50,7 +50,7 @@ impl Reconciler<Moment> for AccessPolicies<'_> {
         let mut hosts = Vec::new();
         for plan in plans(moment) {
             versions.push((&plan.object.metadata.uid, plan.object.metadata.generation));
-            hosts.push((&plan.hosts, &plan.awaited));
+            hosts.push((&plan.hosts, &plan.resting));
         }
         Inputs::these(&(versions, hosts, &moment.grant))
     }
@@ -60,9 +60,9 @@ impl Reconciler<Moment> for AccessPolicies<'_> {
         let mut before = std::mem::take(policies);
         let published = moment.view.translation.published.iter();
         let hosts = published.map(|part| part.host.to_string());
-        let awaited = plans(moment).flat_map(|plan| &plan.awaited);
-        let awaited = awaited.map(ToString::to_string);
-        let mut readings = Readings::for_cluster(hosts.collect(), awaited.collect());
+        let resting = plans(moment).flat_map(|plan| &plan.resting);
+        let resting = resting.map(ToString::to_string);
+        let mut readings = Readings::for_cluster(hosts.collect(), resting.collect());
         for plan in plans(moment) {
             let uid = &plan.object.metadata.uid;
             let mut memory = match before.remove(uid) {
@@ -114,8 +114,8 @@ impl AccessPolicies<'_> {
         if plan.hosts.is_empty() && memory.account_id.is_none() {
             return Ok(());
         }
-        // Nor is anything removed for a policy that only waits for records.
-        if plan.hosts.is_empty() && !plan.awaited.is_empty() {
+        // Nor is anything removed for a policy whose hostnames all rest.
+        if plan.hosts.is_empty() && !plan.resting.is_empty() {
             return Ok(());
         }
         let policy = &plan.object;

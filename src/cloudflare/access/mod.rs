@@ -321,7 +321,7 @@ impl<J: Journal<AccessMemory>> Run<'_, J> {
         // A bypass must not make a hole in a login that has become someone else's.
         let logins = self.memory.applications.clone();
         let published = self.readings.published.clone();
-        let awaited = self.readings.awaited.clone();
+        let resting = self.readings.resting.clone();
         let is_wanted = |application: &Value| {
             // After a restore from an older copy, the cluster knows nothing of a newer hostname.
             let host = objects::host_of(application);
@@ -331,7 +331,7 @@ impl<J: Journal<AccessMemory>> Run<'_, J> {
             }
             let mut its_hosts = hosts.keys().filter(|host| is_at(application, host));
             match Purpose::of(application) {
-                Purpose::Login => its_hosts.next().is_some() || awaited.contains(host),
+                Purpose::Login => its_hosts.next().is_some() || resting.contains(host),
                 Purpose::Bypass => {
                     bypass.is_some() && its_hosts.any(|host| logins.contains_key(host.as_str()))
                 }

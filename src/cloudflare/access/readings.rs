@@ -33,8 +33,8 @@ const SINGLE_LOOKUPS: usize = 8;
 pub struct Readings {
     /// The hostnames that the cluster publishes, in a round that is a cluster's.
     pub(super) published: Option<Arc<HashSet<String>>>,
-    /// Those of them that wait for their record, and whose logins must stay meanwhile.
-    pub(super) awaited: Arc<HashSet<String>>,
+    /// The hostnames that cannot be served now, and whose logins must stay meanwhile.
+    pub(super) resting: Arc<HashSet<String>>,
     /// By account and kind.
     lists: BTreeMap<(String, AccessKind), Reading<Vec<Value>>>,
     /// By account, or by domain where a policy names its team.
@@ -91,10 +91,10 @@ impl<T> Reading<T> {
 }
 
 impl Readings {
-    pub fn for_cluster(published: HashSet<String>, awaited: HashSet<String>) -> Self {
+    pub fn for_cluster(published: HashSet<String>, resting: HashSet<String>) -> Self {
         Self {
             published: Some(Arc::new(published)),
-            awaited: Arc::new(awaited),
+            resting: Arc::new(resting),
             ..Self::default()
         }
     }

@@ -16,9 +16,9 @@ pub struct AccessPlan {
     /// The hostnames that are to have an application. Each comes with the one address that its
     /// record may have, unless it is balanced.
     pub hosts: BTreeMap<Host, Option<String>>,
-    /// The hostnames that wait for their record. A rebuilt cluster must not take the applications that
-    /// these already have for unwanted.
-    pub awaited: BTreeSet<Host>,
+    /// The hostnames that keep any application that they have, though none is to be made. They wait
+    /// for their record, as in a rebuilt cluster, or their class is missing, as during `helm uninstall`.
+    pub resting: BTreeSet<Host>,
     /// Why it does not guard all that it names.
     pub fault: Option<Fault>,
 }
@@ -36,7 +36,7 @@ pub(super) fn plan(table: &HostTable, addresses: &Addresses) -> BTreeMap<Key, Ac
         let plan = AccessPlan {
             object: object.clone(),
             hosts: BTreeMap::new(),
-            awaited: BTreeSet::new(),
+            resting: BTreeSet::new(),
             fault: refusal
                 .or_else(|| contradiction(&object.spec))
                 .or_else(missing)
@@ -58,11 +58,15 @@ pub(super) fn plan(table: &HostTable, addresses: &Addresses) -> BTreeMap<Key, Ac
         if is_to_be_made && addresses.awaits_record(&policy.tunnel, host) {
             plan.fault
                 .get_or_insert_with(|| Fault::waiting(format!("the DNS record of {host}")));
-            plan.awaited.insert(host.clone());
+            plan.resting.insert(host.clone());
             continue;
         }
         plan.hosts
             .insert(host.clone(), addresses.only_address(&policy.tunnel, host));
+    }
+
+    for (key, plan) in &mut plans {
+        plan.resting.extend(dormant_hosts(table, key, &plan.object));
     }
 
     let guardable = guardable_objects(table);
@@ -70,6 +74,25 @@ pub(super) fn plan(table: &HostTable, addresses: &Addresses) -> BTreeMap<Key, Ac
         plan.fault = left_unguarded(plan, &guardable).map(Fault::from);
     }
     plans
+}
+
+/// The hostnames that have an application of this policy's, and that their owner cannot serve now.
+fn dormant_hosts(table: &HostTable, key: &Key, policy: &CloudflareAccessPolicy) -> Vec<Host> {
+    let Some(status) = policy
+        .status
+        .as_ref()
+        .filter(|_| !policy.metadata.is_terminating())
+    else {
+        return Vec::new();
+    };
+    let is_dormant = |host: &Host| {
+        let mut objects = table.findings.needs.dormant.get(host).into_iter().flatten();
+        !table.policies.by_host.contains_key(host)
+            && objects.any(|object| object.key.namespace == key.namespace)
+    };
+    let names = status.memory.applications.keys();
+    let hosts = names.filter_map(|name| Host::parse(Some(name)).ok());
+    hosts.filter(is_dormant).collect()
 }
 
 fn contradiction(spec: &AccessSpec) -> Option<AccessFault> {
