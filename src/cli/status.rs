@@ -5,7 +5,7 @@ use super::output::{Colour, Output, or_dash, printable, table};
 use crate::api::edge_pod::Handoff;
 use crate::cluster::watch::Cache;
 use crate::controller::View;
-use crate::diagnose::exposure::{Exposure, Table};
+use crate::diagnose::exposure::{Exposure, Table, stray_policies};
 use crate::diagnose::finding::age;
 use crate::diagnose::row::{Hop, Recorded, Row};
 use crate::diagnose::{cluster, rows};
@@ -86,6 +86,9 @@ async fn render(
     let status = Status {
         rows: rows::all(&view),
         exposures: Table::of(&view, &settings).exposures(),
+        stray_policies: stray_policies(&view.translation)
+            .map(|(policy, fault)| format!("{policy}: {}", fault.message()))
+            .collect(),
         handoff: &view.handoff,
         is_led: cluster::seems_led(kube, namespace).await,
     };
@@ -99,6 +102,7 @@ async fn render(
 struct Status<'a> {
     rows: Vec<Row>,
     exposures: Vec<Exposure>,
+    stray_policies: Vec<String>,
     handoff: &'a Handoff,
     is_led: Option<bool>,
 }
@@ -109,6 +113,7 @@ impl Status<'_> {
             "handoff": {"phase": self.handoff.phase, "waitingFor": self.handoff.waiting_for},
             "hostnames": self.rows,
             "exposed": self.exposures,
+            "strayPolicies": self.stray_policies,
             "isLed": self.is_led,
         })
     }
@@ -124,6 +129,9 @@ impl Status<'_> {
             writeln!(out, "{}", cells(row).join("\t"))?;
         }
         write!(out, "\n{}", exposure_table(&self.exposures)?)?;
+        for policy in &self.stray_policies {
+            writeln!(out, "\n{}", printable(policy))?;
+        }
         for row in &self.rows {
             let first_fault = row.faults().next().map(|(_, fault)| fault);
             if let Some(fault) = first_fault.or(row.dns.chore()) {

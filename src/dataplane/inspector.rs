@@ -46,7 +46,12 @@ impl Inspector<'_> {
             tokio::select! {
                 Ok(()) = models.changed() => last_change = Instant::now(),
                 Some(_) = questions.next() => {}
-                Ok((asker, _)) = socket.accept(), if questions.len() < MAX_QUESTIONS_AT_ONCE => {
+                accepted = socket.accept(), if questions.len() < MAX_QUESTIONS_AT_ONCE => {
+                    let Ok((asker, _)) = accepted else {
+                        // File descriptors have most likely run out, so trying at once would spin.
+                        sleep(Duration::from_millis(100)).await;
+                        continue;
+                    };
                     let answer = Box::pin(self.answer(asker, last_change));
                     questions.push(timeout(inspection::PATIENCE * 2, answer));
                 }

@@ -1,7 +1,7 @@
 //! One try of a hostname: the request that was chosen, what the model says should become of it, and
 //! what did, outside and in each pod.
 
-use super::exposure::guards_of;
+use super::exposure::{guards_of, listener_behind, tunnel_rules};
 use super::row::{Hop, Row};
 use super::visit::Visit;
 use crate::controller::View;
@@ -121,15 +121,15 @@ fn has_backend(step: &Step) -> bool {
     matches!(rule.action, Action::Forward(_)) && !has_own_answer
 }
 
-/// Whether the hand-written rule for the hostname leads to a web server.
+/// Whether a hand-written rule takes the hostname's root, and leads to a web server.
 fn leads_to_http(view: &View, target: &Target) -> bool {
-    let mut rules = super::exposure::tunnel_rules(&view.translation).filter(|(tunnel, rule)| {
+    let taker = tunnel_rules(&view.translation).find(|(tunnel, rule)| {
         target.tunnel == Some(tunnel.to_string()) && rule.takes(&target.host, "/")
     });
-    rules.next().is_some_and(|(_, rule)| {
-        ["http://", "https://", "unix:"]
-            .iter()
-            .any(|scheme| rule.service.starts_with(scheme))
+    taker.is_some_and(|(_, rule)| {
+        let mut schemes = ["http://", "https://", "unix:"].iter();
+        let is_web = schemes.any(|scheme| rule.service.starts_with(scheme));
+        is_web && listener_behind(&view.whole, &rule).is_none()
     })
 }
 

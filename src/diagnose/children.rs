@@ -119,15 +119,23 @@ impl Pods<'_> {
 
     /// A child that takes no request harms no one while another pod's does its work.
     fn judge(&self, child: &Child, fault: PathFault) -> Finding {
-        use ChildState::{Disconnected, NoUplink, Starting};
-        let is_covered = self
-            .tried()
-            .any(|(_, other)| other.tunnel == child.tunnel && other.is_running());
-        match child.state {
-            ChildState::Running => Finding::Ok(String::new()),
-            Starting | Disconnected | NoUplink if is_covered => Finding::Warning(fault.into()),
-            _ => Finding::failed(fault),
+        if child.is_running() {
+            Finding::Ok(String::new())
+        } else if self.is_covered(child) {
+            Finding::Warning(fault.into())
+        } else {
+            Finding::failed(fault)
         }
+    }
+
+    /// What is recorded of another pod counts only while visits get through.
+    fn is_covered(&self, child: &Child) -> bool {
+        use ChildState::{Disconnected, NoUplink, Starting};
+        let tried = self.tried().map(|(_, other)| other);
+        let recorded = self.only_recorded().filter(|_| !self.has_visit_failed);
+        let mut others = tried.chain(recorded);
+        matches!(child.state, Starting | Disconnected | NoUplink)
+            && others.any(|other| other.tunnel == child.tunnel && other.is_running())
     }
 
     fn cut_off(&self, pod: &PodAnswer) -> Option<Finding> {
@@ -141,16 +149,20 @@ impl Pods<'_> {
         Some(Finding::Warning(fault))
     }
 
-    /// What the status says of the children of pods that have not answered.
-    fn untried(&self, is_wanted: fn(&Child) -> bool) -> impl Iterator<Item = Finding> {
-        let has_answered = |child: &Child| {
+    /// The children of pods that have not answered, as the status has them.
+    fn only_recorded(&self) -> impl Iterator<Item = &Child> {
+        recorded(self.view).filter(|child| {
             let name = child.pod.rsplit('/').next();
-            self.answers().any(|pod| name == Some(&pod.seen.pod))
-        };
-        let untried =
-            recorded(self.view).filter(move |child| is_wanted(child) && !has_answered(child));
+            !self.answers().any(|pod| name == Some(&pod.seen.pod))
+        })
+    }
+
+    fn untried(&self, is_wanted: fn(&Child) -> bool) -> impl Iterator<Item = Finding> {
+        let untried = self.only_recorded().filter(move |child| is_wanted(child));
         untried.map(|child| {
-            if child.is_running() || !self.has_visit_failed && self.tried().next().is_some() {
+            let has_stand_in = self.tried().next().is_some() || self.is_covered(child);
+            let seems_harmless = has_stand_in && !self.has_visit_failed;
+            if child.is_running() || seems_harmless {
                 let age = age(&child.since);
                 Finding::Unknown(format!("as recorded {age} ago, {child}"))
             } else {

@@ -1,17 +1,16 @@
 //! What is served, by which entrances, and to whom. It is read from what Envoy and cloudflared are given.
 
-use crate::api::access_policy::AccessSpec;
+use super::admitted::{HAS_CERTIFICATE, admits_strangers, admitted_by, allowed_by};
 use crate::check::rules::{ACCESS_LOGIN, describe, describe_match, is_listed};
 use crate::controller::View;
 use crate::model::chain::Chain;
 use crate::model::hostname::Host;
 use crate::model::lineup::{Step, lineup};
 use crate::model::matcher::{Matcher, PathMatch};
-use crate::model::policy::Demand;
 use crate::model::route::{Action, Rule};
 use crate::model::rule_list::ListedRule;
 use crate::model::upstream::Upstream;
-use crate::model::{Key, Kind, Listener, Model, Origin, Source};
+use crate::model::{Fault, Key, Kind, Listener, Model, Origin, Source};
 use crate::translate::own::ledger::Ledger;
 use crate::translate::serve::tunnel::RulesPlan;
 use crate::translate::{Settings, Translation};
@@ -21,7 +20,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 const TUNNEL: &str = "tunnel";
 const NO_GUARD: &str = "none";
-const MAX_USERS_NAMED: usize = 5;
+const UNKNOWN: &str = "unknown";
 
 /// One path of a hostname, or one stream.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -51,11 +50,41 @@ pub struct Table<'a> {
 /// Every rule that edgepod gives a cloudflared, in order.
 pub fn tunnel_rules(translation: &Translation) -> impl Iterator<Item = (&Key, ListedRule)> {
     translation.tunnels.iter().flat_map(|(key, plan)| {
-        let rules = match &plan.rules {
-            RulesPlan::Set(rules) => rules.list().ingress,
-            RulesPlan::Unmanaged | RulesPlan::Keep => Vec::new(),
-        };
+        let rules = listed_rules(&plan.rules);
         rules.into_iter().map(move |rule| (key, rule))
+    })
+}
+
+fn listed_rules(plan: &RulesPlan) -> Vec<ListedRule> {
+    match plan {
+        RulesPlan::Set(rules) => rules.list().ingress,
+        RulesPlan::Unmanaged | RulesPlan::Keep => Vec::new(),
+    }
+}
+
+fn path_of(rule: &ListedRule) -> String {
+    let regex = rule.path.as_ref();
+    regex.map_or("/".into(), |regex| format!("~{regex}"))
+}
+
+/// The listener of Envoy that a rule leads to.
+pub fn listener_behind<'a>(model: &'a Model, rule: &ListedRule) -> Option<&'a Listener> {
+    let mut listeners = model.listeners.values();
+    listeners.find(|listener| match listener.origin {
+        Origin::Loopback(port) => rule.service.ends_with(&format!("://127.0.0.1:{port}")),
+        Origin::Socket(_) => rule.service == listener.origin.service(),
+        Origin::Pod(_) | Origin::PodUdp(_) => false,
+    })
+}
+
+/// The policies with a target that is not there. What their authors meant to guard may be open.
+pub fn stray_policies(translation: &Translation) -> impl Iterator<Item = &(Source, Fault)> {
+    translation.faults.iter().filter(|(object, fault)| {
+        let is_policy = matches!(
+            object.kind,
+            Kind::RoutePolicy | Kind::CloudflareAccessPolicy
+        );
+        is_policy && fault.reason() == "TargetNotFound"
     })
 }
 
@@ -91,6 +120,7 @@ impl<'a> Table<'a> {
         for (tunnel, rule) in tunnel_rules(self.translation) {
             found.extend(self.of_tunnel_rule(tunnel, &rule));
         }
+        found.extend(self.of_kept_rules());
         found.extend(self.of_private_networks());
 
         let mut merged: BTreeMap<Exposure, (BTreeSet<String>, bool)> = BTreeMap::new();
@@ -114,6 +144,7 @@ impl<'a> Table<'a> {
     }
 
     fn of_routes(&self, listener: &Listener) -> Vec<Exposure> {
+        let detours = self.detours(listener);
         let mut found = Vec::new();
         for (host, routes) in listener
             .routes
@@ -125,11 +156,30 @@ impl<'a> Table<'a> {
             for (place, step) in steps.iter().enumerate() {
                 let is_reached = !steps[..place].iter().any(|earlier| hides(earlier, step));
                 if is_reached && is_listed(&step.route) && !step.is_fence() {
-                    found.push(self.of_step(listener, step));
+                    let mut exposure = self.of_step(listener, step);
+                    for rule in detours.iter().filter(|rule| rule.matches(host)) {
+                        exposure.path += &format!(" unless {}", path_of(rule));
+                    }
+                    found.push(exposure);
                 }
             }
         }
         found
+    }
+
+    /// The hand-written rules that take some paths before the listener can.
+    fn detours(&self, listener: &Listener) -> Vec<ListedRule> {
+        let is_its_tunnel = |tunnel: &Key| {
+            let fed = self.model.listeners.get(&tunnel.to_string());
+            fed.is_some_and(|fed| std::ptr::eq(fed, listener))
+        };
+        let mut tunnels = self.translation.tunnels.iter();
+        let Some((_, plan)) = tunnels.find(|(tunnel, _)| is_its_tunnel(tunnel)) else {
+            return Vec::new();
+        };
+        let mut rules = listed_rules(&plan.rules);
+        rules.retain(|rule| rule.path.is_some() && listener_behind(self.model, rule).is_none());
+        rules
     }
 
     pub fn of_step(&self, listener: &Listener, step: &Step) -> Exposure {
@@ -144,11 +194,16 @@ impl<'a> Table<'a> {
         let login = step.login.map(|_| self.admitted_by_login(&route.host));
         let demands = rule.demands().iter().map(|demand| admitted_by(demand));
         let admitted = login.into_iter().chain(demands).join("; and ");
-        if let (true, Action::Respond(status)) = (route.is_closed, &rule.action) {
+        let is_closed = route.is_closed || step.is_fence();
+        if let (true, Action::Respond(status)) = (is_closed, &rule.action) {
             exposure.put_behind(format!("closed ({status})"), "no one".into());
             exposure.backends.clear();
         } else if !admitted.is_empty() {
+            let mut demands = rule.demands().iter();
+            let stops_few = step.login.is_none() && demands.all(|demand| admits_strangers(demand));
+            let stays_public = exposure.is_public_with_no_guard && stops_few;
             exposure.put_behind(guards_of(step).join(" + "), admitted);
+            exposure.is_public_with_no_guard = stays_public;
         }
         exposure
     }
@@ -177,7 +232,7 @@ impl<'a> Table<'a> {
 
     /// Returns `None` for a rule that only answers with a status, or leads to Envoy's routes.
     pub fn of_tunnel_rule(&self, tunnel: &Key, rule: &ListedRule) -> Option<Exposure> {
-        let listener = self.listener_behind(rule);
+        let listener = listener_behind(self.model, rule);
         let is_for_routes = listener.is_some_and(|listener| listener.chains.is_empty());
         if is_for_routes || rule.service.starts_with("http_status:") {
             return None;
@@ -190,10 +245,7 @@ impl<'a> Table<'a> {
             exposure.path = "TCP".into();
             exposure.backends = listener.upstreams().map(name).collect();
         } else {
-            exposure.path = rule
-                .path
-                .as_ref()
-                .map_or("/".into(), |path| format!("~{path}"));
+            exposure.path = path_of(rule);
             exposure.backends = vec![rule.service.clone()];
         }
         if exposure.backends.is_empty() {
@@ -204,15 +256,18 @@ impl<'a> Table<'a> {
         Some(exposure)
     }
 
-    fn listener_behind(&self, rule: &ListedRule) -> Option<&Listener> {
-        self.model
-            .listeners
-            .values()
-            .find(|listener| match listener.origin {
-                Origin::Loopback(port) => rule.service.ends_with(&format!("://127.0.0.1:{port}")),
-                Origin::Socket(_) => rule.service == listener.origin.service(),
-                Origin::Pod(_) | Origin::PodUdp(_) => false,
-            })
+    /// cloudflared goes on with rules that the cluster no longer has.
+    fn of_kept_rules(&self) -> Vec<Exposure> {
+        let tunnels = self.translation.tunnels.iter();
+        let kept = tunnels.filter(|(_, plan)| matches!(plan.rules, RulesPlan::Keep));
+        let expose = |(tunnel, _): (&Key, _)| {
+            let object = tunnel.of(Kind::CloudflareTunnel);
+            let mut exposure = self.open(&Host::any(), &object, TUNNEL.into());
+            exposure.path = format!("the last good rules of {tunnel}");
+            exposure.put_behind(UNKNOWN.into(), UNKNOWN.into());
+            exposure
+        };
+        kept.map(expose).collect()
     }
 
     fn of_private_networks(&self) -> Vec<Exposure> {
@@ -262,8 +317,6 @@ impl Exposure {
         self.is_public_with_no_guard = false;
     }
 }
-
-const HAS_CERTIFICATE: &str = "devices with a certificate of its CA";
 
 /// A rule for `/` that is narrowed to `/admin` is one for `/admin`.
 fn simplified(matcher: &Matcher) -> Matcher {
@@ -317,55 +370,4 @@ fn outcome(rule: &Rule) -> Vec<String> {
 
 fn name(upstream: &Upstream) -> String {
     upstream.target.title()
-}
-
-fn allowed_by(spec: &AccessSpec) -> Option<String> {
-    let allow = spec.allow.as_ref()?;
-    let lists = [
-        ("", &allow.emails),
-        ("*@", &allow.email_domains),
-        ("group ", &allow.groups),
-        ("service token ", &allow.service_tokens),
-        ("anyone at ", &allow.addresses),
-    ];
-    let mut entries = lists
-        .into_iter()
-        .flat_map(|(kind, list)| list.iter().map(move |entry| format!("{kind}{entry}")));
-    let mut allowed = entries.join(", ");
-    if let Some(from) = &spec.login_from {
-        let places = from.countries.iter().chain(&from.addresses).join(", ");
-        allowed += &format!(", who log in from {places}");
-    }
-    Some(allowed)
-}
-
-fn admitted_by(demand: &Demand) -> String {
-    let with_claims = |claims: &BTreeMap<String, Vec<String>>| -> String {
-        let with = |(name, values): (_, &Vec<_>)| format!(" with {name} {}", values.join(" or "));
-        claims.iter().map(with).collect()
-    };
-    match demand {
-        Demand::Addresses(_) => format!("anyone with an {}", describe(demand)),
-        Demand::Password(passwords) => {
-            let named = passwords.hashes.keys().take(MAX_USERS_NAMED).join(", ");
-            match passwords.hashes.len().saturating_sub(MAX_USERS_NAMED) {
-                0 => named,
-                more => format!("{named} and {more} more"),
-            }
-        }
-        Demand::Forward(_) => "whoever the auth service admits".into(),
-        Demand::Jwt(jwt) => format!(
-            "users of {}{}",
-            jwt.issuer,
-            with_claims(&jwt.required_claims)
-        ),
-        Demand::Oidc(oidc) => format!(
-            "users of {}{}",
-            oidc.issuer,
-            with_claims(&oidc.required_claims)
-        ),
-        Demand::ClientCertificate(_) => HAS_CERTIFICATE.into(),
-        Demand::AnyOf(choices) => choices.iter().map(admitted_by).join("; or "),
-        Demand::Unmet => "no one".into(),
-    }
 }

@@ -14,6 +14,7 @@
 //! `cli::doctor` puts the checks in order.
 
 pub mod account;
+mod admitted;
 pub mod attempt;
 pub mod children;
 pub mod cluster;

@@ -140,9 +140,7 @@ impl Tried<'_> {
                 let why = why.clone();
                 Finding::failed(of_clock.unwrap_or(PathFault::EdgeCertificate { host, why }))
             }
-            Some(Reach::Handshake | Reach::Request(_))
-                if !self.resolves_to_lan() && self.outside().is_some() == self.has_request() =>
-            {
+            Some(Reach::Handshake | Reach::Request(_)) if self.has_met_cloudflare() => {
                 Finding::Ok("Cloudflare shows a valid certificate".into())
             }
             Some(_) => Finding::Unknown(
@@ -158,8 +156,16 @@ impl Tried<'_> {
             connectors.partition(|child| child.is_running());
         let outside = self.outside();
         let answer = outside.and_then(Reply::answer);
+        let carried = self
+            .through_tunnel()
+            .filter(|answer| answer.status != 502 || answer.failure.is_some());
         if let (None, Some(child)) = (connected.first(), others.first()) {
-            return Finding::failed(PathFault::of_child(child));
+            let fault = PathFault::of_child(child);
+            return match carried {
+                // A pod that could not be asked has done the work.
+                Some(_) => Finding::Warning(fault.into()),
+                None => Finding::failed(fault),
+            };
         }
         if answer.is_some_and(|answer| answer.status == NO_ORIGIN && !answer.lacks_record) {
             let host = self.attempt.target.host.clone();
@@ -173,8 +179,19 @@ impl Tried<'_> {
                 inside: inside.status,
             });
         }
-        match (self.through_tunnel(), connected.first()) {
-            (Some(answer), _) if answer.status != 502 || answer.failure.is_some() => {
+        if let (Some(outside), Some(inside)) = (carried, self.inside_answers().next())
+            && self.attempt.expected.guards.is_empty()
+            && (300..500).contains(&outside.status)
+            && outside.status / 100 != inside.status / 100
+        {
+            return Finding::Unknown(format!(
+                "through Cloudflare the request gets {}, and at Envoy it gets {}; a rule in \
+                 Cloudflare's dashboard may answer in the tunnel's place",
+                outside.status, inside.status
+            ));
+        }
+        match (carried, connected.first()) {
+            (Some(answer), _) => {
                 let time = answer.milliseconds;
                 Finding::Ok(format!("the tunnel carried a request in {time}ms"))
             }
@@ -264,23 +281,33 @@ impl Tried<'_> {
         if let Some(&Answer { status, .. }) = leak {
             return Finding::failed(PathFault::GuardOpen { url, status, guard });
         }
-        let outside = self.outside().and_then(Reply::answer);
-        let outside = outside.filter(|answer| answer.status != NO_ORIGIN && answer.status != 502);
-        match self.inside_answers().chain(outside).next() {
-            Some(&Answer {
-                status: status @ 500..,
-                failure: None,
-                ..
-            }) if expected.needs_credentials => {
-                Finding::failed(PathFault::GuardFailing { url, status, guard })
-            }
-            Some(answer) => {
-                let status = answer.status;
-                Finding::Ok(format!(
-                    "{guard}; a request with no credentials gets {status}"
-                ))
-            }
+        let outside = self.outside().filter(|reply| {
+            let answer = reply.answer();
+            answer.is_some_and(|answer| answer.status != NO_ORIGIN && answer.status != 502)
+        });
+        match self.inside_replies().chain(outside).next() {
+            Some(reply) => self.judge_guard(guard, reply),
             None => not_reached(),
+        }
+    }
+
+    fn judge_guard(&self, guard: String, reply: &Reply) -> Finding {
+        let evidence = format!("{guard}; a request with no credentials gets {reply}");
+        match reply.answer() {
+            Some(answer) if self.is_sent_to_https(answer.status) => {
+                Finding::Unknown(format!("{evidence}, and HTTPS on the LAN is not tried"))
+            }
+            Some(answer) if answer.status < 500 || answer.failure.is_some() => {
+                Finding::Ok(evidence)
+            }
+            _ if self.attempt.expected.needs_credentials => {
+                Finding::failed(PathFault::GuardFailing {
+                    url: self.attempt.url(),
+                    answer: reply.to_string(),
+                    guard,
+                })
+            }
+            _ => Finding::Unknown(format!("{evidence}, from the guard or from the app")),
         }
     }
 
@@ -332,21 +359,16 @@ impl Tried<'_> {
         if !expected.has_backend && self.row.route != Hop::Rule {
             return None;
         }
-        let inside = self.attempt.trials.iter();
-        let inside = inside.filter_map(|pod| pod.trial.reply.as_ref());
-        let mut replies: Vec<_> = inside
-            .filter(|reply| !matches!(reply, Reply::Failed(_)))
-            .collect();
-        if replies.is_empty() && self.through_tunnel().is_some() {
-            replies.extend(self.outside());
-        }
-        let status = |reply: &Reply| reply.answer().map_or(u16::MAX, |answer| answer.status);
-        let is_guards = |reply: &Reply| match status(reply) {
-            _ if expected.needs_credentials => true,
-            status => !expected.guards.is_empty() && (300..500).contains(&status),
+        let status = |reply: &&Reply| reply.answer().map_or(u16::MAX, |answer| answer.status);
+        let is_apps = |reply: &&Reply| {
+            let status = status(reply);
+            let is_refusal = !expected.guards.is_empty() && (300..500).contains(&status);
+            !expected.needs_credentials && !is_refusal && !self.is_sent_to_https(status)
         };
-        replies.retain(|reply| !is_guards(reply));
-        replies.into_iter().max_by_key(|reply| status(reply))
+        let inside = self.inside_replies().filter(is_apps).max_by_key(status);
+        // An address list turns the pod's own request away, and may admit the visit.
+        let outside = self.through_tunnel().and(self.outside());
+        inside.or(outside.filter(is_apps))
     }
 
     /// A backend fails if one pod reaches none of its endpoints. While any is left, Envoy turns to that.
@@ -382,8 +404,15 @@ impl Tried<'_> {
         Finding::worst(findings)
     }
 
-    fn has_request(&self) -> bool {
-        self.attempt.target.path.is_some()
+    /// With no request to answer, a server cannot say who it is.
+    fn has_met_cloudflare(&self) -> bool {
+        let has_no_request = self.attempt.target.path.is_none();
+        !self.resolves_to_lan() && (has_no_request || self.outside().is_some())
+    }
+
+    /// On the LAN only the plain port is asked, and its redirect comes before guard and app.
+    fn is_sent_to_https(&self, status: u16) -> bool {
+        self.attempt.target.tunnel.is_none() && matches!(status, 301 | 308)
     }
 
     /// The LAN's DNS may answer the hostname with a node's address.
@@ -395,7 +424,7 @@ impl Tried<'_> {
         })
     }
 
-    /// The reply to the visit, unless another server than Cloudflare gave it.
+    /// The reply to the visit, unless it shows that another server than Cloudflare gave it.
     fn outside(&self) -> Option<&Reply> {
         let reply = self.attempt.visit.as_ref()?.reply()?;
         let is_cloudflares = reply.answer().is_none_or(|answer| answer.is_by_cloudflare);
@@ -410,9 +439,15 @@ impl Tried<'_> {
         (!is_stopped).then_some(answer)
     }
 
-    fn inside_answers(&self) -> impl Iterator<Item = &Answer> {
+    /// What came of the requests that Envoy took.
+    fn inside_replies(&self) -> impl Iterator<Item = &Reply> {
         let trials = self.attempt.trials.iter();
-        trials.filter_map(|pod| pod.trial.reply.as_ref()?.answer())
+        let replies = trials.filter_map(|pod| pod.trial.reply.as_ref());
+        replies.filter(|reply| !matches!(reply, Reply::Failed(_)))
+    }
+
+    fn inside_answers(&self) -> impl Iterator<Item = &Answer> {
+        self.inside_replies().filter_map(Reply::answer)
     }
 
     fn answers(&self) -> impl Iterator<Item = &Answer> {

@@ -33,7 +33,7 @@ pub struct Answer {
     /// Envoy had no answer from a backend to give.
     pub failure: Option<Failure>,
     pub is_by_cloudflare: bool,
-    /// Cloudflare has stopped the request, for a login or a challenge.
+    /// Cloudflare has answered in the tunnel's place: with a login, a challenge or its cache.
     pub is_stopped_at_edge: bool,
     /// No record leads to a tunnel: Cloudflare's error 1016.
     pub lacks_record: bool,
@@ -110,7 +110,8 @@ async fn exchange(stream: impl Stream, host: &Host, path: &str) -> anyhow::Resul
         failure: serde_json::from_slice(&page).ok(),
         is_by_cloudflare: header("server") == "cloudflare",
         is_stopped_at_edge: header("location").contains("/cdn-cgi/access/")
-            || !header("cf-mitigated").is_empty(),
+            || !header("cf-mitigated").is_empty()
+            || matches!(header("cf-cache-status"), "HIT" | "STALE" | "UPDATING"),
         lacks_record: status == NO_ORIGIN && String::from_utf8_lossy(&page).contains(" 1016"),
     })
 }

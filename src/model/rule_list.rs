@@ -49,7 +49,7 @@ impl ListedRule {
         self.path.as_deref().is_none_or(str::is_empty)
     }
 
-    fn matches(&self, host: &Host) -> bool {
+    pub fn matches(&self, host: &Host) -> bool {
         match self.hostname.strip_prefix('*') {
             Some(suffix) => host.as_str().ends_with(suffix),
             None => self.hostname.is_empty() || self.hostname == host.as_str(),

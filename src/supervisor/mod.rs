@@ -22,8 +22,8 @@ use std::time::Duration;
 
 #[derive(Clone, Debug)]
 pub struct Settings {
-    /// A folder that is private to this pod.
     pub pod_name: String,
+    /// A folder that is private to this pod.
     pub state_dir: PathBuf,
     pub envoy: PathBuf,
     pub envoy_workers: usize,

@@ -47,6 +47,8 @@ enum Weight {
     Error,
     /// cloudflared also complains of things that it can do without.
     OfConnection,
+    /// A line that is not JSON is a crash report, unless the child goes on logging.
+    Plain,
     Fatal,
 }
 
@@ -74,7 +76,7 @@ impl Label {
         let complaint = self.complaint.borrow();
         let fatal = complaint
             .as_ref()
-            .filter(|said| said.weight == Weight::Fatal);
+            .filter(|said| said.weight >= Weight::Plain);
         Some(fatal?.text.clone())
     }
 
@@ -83,9 +85,17 @@ impl Label {
         text.truncate(text.floor_char_boundary(MAX_COMPLAINT_BYTES));
         self.complaint.send_modify(|kept| {
             let kept_weight = kept.as_ref().map(|kept| kept.weight);
-            if kept_weight != Some(Weight::Fatal) && kept_weight <= Some(weight) {
+            if kept_weight < Some(Weight::Plain) && kept_weight <= Some(weight) {
                 *kept = Some(Complaint { weight, text });
             }
+        });
+    }
+
+    /// cloudflared's QUIC library, for one, writes a harmless warning as plain text.
+    fn forget_plain_line(&self) {
+        self.complaint.send_if_modified(|kept| {
+            let plain = kept.take_if(|kept| kept.weight == Weight::Plain);
+            plain.is_some()
         });
     }
 }
@@ -122,6 +132,9 @@ fn forward_line(line: &[u8], label: &Label) {
     }
     let entry = Entry::new(fields, line);
     entry.log(label);
+    if entry.level.is_some() && entry.weight() != Some(Weight::Fatal) {
+        label.forget_plain_line();
+    }
     if let Some(weight) = entry.weight() {
         label.complain(weight, entry.text());
     }
@@ -171,7 +184,7 @@ impl Entry {
             Some("critical" | "fatal" | "panic") => Some(Weight::Fatal),
             // Lines of JSON that have run into each other are no crash report.
             None if !self.message.is_empty() && !self.message.contains(['{', '}']) => {
-                Some(Weight::Fatal)
+                Some(Weight::Plain)
             }
             _ => None,
         }
@@ -219,6 +232,7 @@ mod tests {
     fn the_line_that_tells_most_is_kept() {
         let label = Label::new("cloudflared");
         for (line, kept) in [
+            ("small UDP buffer", "small UDP buffer"),
             (
                 r#"{"level":"error","message":"no resolver"}"#,
                 "no resolver",

@@ -168,3 +168,4 @@ through_service() {
 }
 expect "the Gateway's Service answers, and believes no visitor header" through_service
 check "deleting their namespace completes" kubectl delete namespace team --timeout=120s
+kubectl delete gatewayclass team --timeout=60s >/dev/null

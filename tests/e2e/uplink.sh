@@ -39,17 +39,17 @@ ip route add unreachable 1.1.1.1
 fell_back_at=$(last_fall_back)
 for seconds in ${UPLINK_CUTS:-5 15 60 300}; do
   uplink -I
-  # doctor takes longer than the shortest cut lasts, so it runs beside the cut.
-  (diagnoses "the uplink" "cannot reach Cloudflare.*mend the node's uplink") &
-  diagnosis=$!
-  sleep "$seconds"
+  sleep "$seconds" &
+  cut=$!
+  # doctor may take 15 s, and reports what it finds last. A shorter cut would be over by then.
+  if [ "$seconds" -ge 15 ]; then diagnoses "the uplink" "cannot reach Cloudflare.*mend the node's uplink"; fi
+  wait $cut
   if is_served; then fail "the cut of $seconds s is felt"; fi
   uplink -D
   mended=$(milliseconds)
   expect "the uplink is back after $seconds s" is_served
   took=$(($(milliseconds) - mended))
   check "and traffic $took ms later" test $took -le 10000
-  check "doctor had named the cut" wait $diagnosis
   # A fall-back that the cut had set going would begin in this time.
   sleep 10
   expect "every connection is over QUIC" all_on_quic

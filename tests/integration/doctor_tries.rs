@@ -151,6 +151,15 @@ fn a_guard_is_tried_and_so_is_the_backend_behind_it() {
         &["password", "401"],
     );
 
+    // The list admits the visit, and not the pod's own request.
+    policy("addresses: {allow: [0.0.0.0/0]}");
+    lab.expect(HOST, "app");
+    let report = lab.doctor(Some(HOST));
+    assert_contains(
+        text(&check(&report, "app.example.com: backend")["evidence"]),
+        &["GET app.example.com/ gets 200"],
+    );
+
     let auth = lab.backend("auth");
     policy("forwardAuth: {url: 'http://auth.default.svc/'}");
     lab.expect(HOST, "app");

@@ -236,3 +236,56 @@ fn status_shows_who_may_pass_on_each_path_and_entrance() {
     );
     crate::doctor::finds(&lab, None, "", &[]);
 }
+
+#[test]
+fn status_calls_nothing_guarded_that_a_stranger_can_reach() {
+    let mut lab = lab();
+    lab.start_ready();
+    let app = lab.backend("app");
+    lab.publish("app", "app.example.com", "app");
+    let status =
+        || -> Value { serde_json::from_str(&stdout(&lab.cli(&["status", "-o", "json"]))).unwrap() };
+    let column = |field: &str| {
+        let status = status();
+        let rows = items(&status["exposed"]).iter();
+        Value::from_iter(rows.map(|row| row[field].clone()))
+    };
+    let policy = |target: &str, addresses: &str| {
+        let spec =
+            format!("{{targetRefs: [{{kind: Ingress, name: {target}}}], addresses: {addresses}}}");
+        lab.cluster.apply(&object("RoutePolicy", "app", &spec));
+    };
+    for (addresses, is_public) in [
+        ("{deny: [192.0.2.1/32]}", true),
+        ("{allow: [192.0.2.1/32]}", false),
+        ("{allow: [0.0.0.0/0]}", true),
+    ] {
+        policy("app", addresses);
+        assert_contains(text(&column("guard")[0]), &["address"]);
+        assert_eq!(column("isPublicWithNoGuard"), json!([is_public]));
+    }
+
+    policy("ap", "{allow: [192.0.2.1/32]}");
+    let words = ["RoutePolicy default/app", "default/ap does not exist"];
+    assert_contains(&stdout(&lab.cli(&["status"])), &words);
+    assert_contains(&stdout(&lab.cli(&["doctor", "app.example.com"])), &words);
+    lab.cluster.delete("RoutePolicy", "app");
+
+    let by_hand = |path: &str| {
+        let service = format!("http://{}", app.server.address);
+        let rules = ["app.example.com", "api.example.com"]
+            .map(|host| json!({"hostname": host, "path": path, "service": service}));
+        let spec = json!({"spec": {"config": {"ingress": rules}}});
+        lab.cluster.patch("CloudflareTunnel", DEFAULT_TUNNEL, spec);
+    };
+    by_hand("^/api");
+    lab.expect("api.example.com/api", "app");
+    assert_eq!(
+        column("path"),
+        json!(["~^/api", "/ unless ~^/api", "~^/api"])
+    );
+    crate::doctor::finds(&lab, None, "", &[]);
+
+    by_hand("(");
+    assert_contains(&column("path").to_string(), &["the last good rules"]);
+}

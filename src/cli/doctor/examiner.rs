@@ -8,6 +8,7 @@ use super::report::Report;
 use super::tries::{MAX_HOSTNAMES, Purpose, Round, Tries};
 use crate::controller::View;
 use crate::diagnose::children::Pods;
+use crate::diagnose::exposure::stray_policies;
 use crate::diagnose::finding::{Finding, Verdict};
 use crate::diagnose::inside::Inside;
 use crate::diagnose::rights::{self, Rights};
@@ -132,7 +133,12 @@ impl<'a> Examiner<'a> {
 
         let hostnames = walk_all(&self.tries, rows, &at_cloudflare.recorded);
         report_hostnames(&self.purpose, &hostnames, report);
-        if !matches!(self.purpose, Purpose::OneHostname(_)) {
+        if matches!(self.purpose, Purpose::OneHostname(_)) {
+            // Any of them may have been meant for this hostname.
+            for (policy, fault) in stray_policies(&view.translation) {
+                report.warn(&policy.to_string(), fault);
+            }
+        } else {
             add_remaining_faults(&view, report);
         }
         Some(Examination {

@@ -5,7 +5,7 @@ use crate::controller::View;
 use crate::diagnose::attempt::{Attempt, PodTrial};
 use crate::diagnose::finding::Verdict;
 use crate::diagnose::inside::{self, Inside};
-use crate::diagnose::row::Row;
+use crate::diagnose::row::{Hop, Row};
 use crate::diagnose::visit::{Visit, Visitor};
 use crate::diagnose::walk::walk;
 use crate::inspection::Question;
@@ -30,7 +30,13 @@ pub enum Purpose {
     Watching,
 }
 
-type RowId = (Host, Option<Key>);
+/// An Ingress and a hand-written rule for one path can share a hostname and a tunnel.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct RowId {
+    host: Host,
+    tunnel: Option<Key>,
+    is_by_hand: bool,
+}
 
 #[derive(Default)]
 pub struct Tries {
@@ -50,7 +56,11 @@ pub struct Round<'a> {
 }
 
 fn id(row: &Row) -> RowId {
-    (row.hostname.clone(), row.tunnel.clone())
+    RowId {
+        host: row.hostname.clone(),
+        tunnel: row.tunnel.clone(),
+        is_by_hand: row.route == Hop::Rule,
+    }
 }
 
 impl Tries {

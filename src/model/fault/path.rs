@@ -64,8 +64,8 @@ pub enum PathFault {
 
     // The hops of one hostname.
     #[error(
-        "{host} does not resolve here; give it a proxied CNAME to its tunnel. If the record is new, \
-         this machine's resolver may remember its absence for half an hour"
+        "{host} does not resolve here; if its record is new, wait, since a resolver may remember \
+         its absence for half an hour. If it has none, give it a proxied CNAME to its tunnel"
     )]
     NameNotFound { host: Host },
 
@@ -116,12 +116,12 @@ pub enum PathFault {
     },
 
     #[error(
-        "{url} answers {status}, since its guard cannot judge the request: {guard}; the pod's log \
+        "{url} gets {answer}, since its guard cannot judge the request: {guard}; the pod's log \
          says why"
     )]
     GuardFailing {
         url: String,
-        status: u16,
+        answer: String,
         guard: String,
     },
 
@@ -165,7 +165,10 @@ pub enum Trouble {
     Hangs,
 
     #[strum(serialize = "BackendSpeaksTls")]
-    #[error("it speaks TLS, and is sent plain HTTP; docs/https-backend.md says how to dial it")]
+    #[error(
+        "it speaks TLS, and is sent plain HTTP; set appProtocol: https on the Service's port, as \
+         docs/https-backend.md shows"
+    )]
     SpeaksTls,
 
     #[strum(serialize = "BackendSpeaksPlainHttp")]
