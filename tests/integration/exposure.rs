@@ -32,6 +32,9 @@ fn foretold(explanation: &Value) -> String {
     if let Some(status) = backend.strip_prefix("(answers ") {
         return status.trim_end_matches(')').into();
     }
+    if let Some(status) = text(&taken["guard"]).strip_prefix("closed (") {
+        return status.trim_end_matches(')').into();
+    }
     if taken["guard"] == "password" {
         return "401".into();
     }
