@@ -202,8 +202,12 @@ impl Soak {
             .condition("EdgePod", "edgepod-system/edgepod", "Ready");
         ensure!(ready["status"] == "True", "the EdgePod says {ready}");
         self.published.check_in_force(lab)?;
-        let cause = &lab.doctor(None)["cause"];
-        ensure!(cause.is_null(), "doctor says {cause}");
+        // The record that someone else has is the one thing that stays wrong throughout.
+        let report = lab.doctor(None);
+        let checks = report["checks"].as_array().into_iter().flatten();
+        let failed: Vec<_> = checks.filter(|check| check["result"] == "failed").collect();
+        let is_only_that = matches!(failed[..], [check] if check["reason"] == "ForeignRecord");
+        ensure!(is_only_that, "doctor fails {failed:?}");
         Ok(())
     }
 
