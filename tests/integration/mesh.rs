@@ -160,8 +160,9 @@ fn with_consul_down_the_last_certificate_serves_and_a_condition_says_so() {
     consul.stop_server();
     let message = mesh_is(&lab, "False/ConsulUnavailable");
     assert_contains(&message, &[consul::ADDRESS, "serves until 20"]);
-    finds(&lab, None, "ConsulUnavailable", &[]);
     load.assert_lossless(&lab);
+    // Its own requests would take open connections from the load.
+    finds(&lab, None, "ConsulUnavailable", &[]);
 
     lab.stop();
     lab.start_ready();

@@ -125,6 +125,10 @@ impl<'a> Examiner<'a> {
             has_visit_failed,
         };
         for (name, finding) in pods.checks() {
+            // A dead node is the likeliest reason why no one leads.
+            if name == "nodes" {
+                report.withdraw_cause("controller");
+            }
             report.add(name, &finding);
         }
         report.append(&at_cloudflare.of_tunnels);

@@ -38,6 +38,11 @@ impl Report {
         }
     }
 
+    /// The check stays failed, and the next failure is named as the cause in its place.
+    pub fn withdraw_cause(&mut self, name: &str) {
+        self.cause.take_if(|cause| cause.name == name);
+    }
+
     pub fn pass(&mut self, name: &str) {
         self.add(name, &Finding::Ok(String::new()));
     }
