@@ -50,22 +50,20 @@ fn a_tunnel_token_serves_with_no_call_and_an_api_token_takes_the_tunnel_on() {
         &lab.cluster.expect_event("Ingress", "app", "RecordByHand"),
         &[&record],
     );
-    lab.make_cname(APP, &tunnel);
-    lab.expect(APP, "app");
     lab.cluster
         .expect("EdgePod", INSTALL, "Ready", "True/TunnelTokenOnly");
     lab.cluster
         .expect(TUNNEL, DEFAULT_TUNNEL, "Ready", "True/Ready");
+    crate::doctor::finds(&lab, None, "", &[]);
+    let warning = "warning app.example.com: DNS";
+    assert_contains(&doctor(&lab).1, &["only a tunnel token", warning, &record]);
+
+    // Only a request that gets through can show that the record has been made.
+    lab.make_cname(APP, &tunnel);
+    lab.expect(APP, "app");
     let (passes, report) = doctor(&lab);
     assert!(passes, "{report}");
-    assert_contains(
-        &report,
-        &[
-            "only a tunnel token",
-            "warning app.example.com: dns",
-            &record,
-        ],
-    );
+    assert_contains(&report, &["ok      app.example.com\n"]);
     assert_contains(&stdout(&lab.cli(&["status"])), &["unknown", &record]);
 
     let laptop = lab.make_service_token();
