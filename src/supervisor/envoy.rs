@@ -126,6 +126,7 @@ impl Keeper<'_> {
         };
         self.note_not_serving(None, &label);
         child.kill().await;
+        // There is no ending to report if we stopped it ourselves, to drain or because it is unneeded.
         let Some(ending) = ending else {
             return Duration::ZERO;
         };
@@ -135,6 +136,7 @@ impl Keeper<'_> {
         let life = child.started.elapsed();
         let last_words = label.last_words().await;
         self.entry.note_ending(&ending, last_words, life);
+        // The rest of its output has been read by now, and may have brought a diagnosis.
         self.note_not_serving(None, &label);
         if life > STABLE {
             self.restarts.reset();

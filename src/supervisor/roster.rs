@@ -41,7 +41,7 @@ impl Entry {
         matches!(self.child.state, Starting | Restarting | CrashLooping)
     }
 
-    /// A crash loop is over only once a process has outlived it.
+    /// `age` is that of the running process. One that has lived long enough ends a crash loop.
     pub fn note_state(&mut self, state: ChildState, age: Duration) {
         if age > SHORT_LIFE {
             self.short_lives = 0;
@@ -68,6 +68,7 @@ impl Entry {
         self.publish();
     }
 
+    /// During a crash loop the state stays `CrashLooping`, however well each short life goes.
     fn enter(&mut self, mut state: ChildState) {
         if self.short_lives >= SHORT_LIVES_IN_A_LOOP {
             state = ChildState::CrashLooping;

@@ -8,7 +8,7 @@ use std::io::{self, Write};
 
 #[derive(Default, Serialize)]
 pub struct Report {
-    /// The first check that failed.
+    /// The check that is blamed. As a rule it is the first that failed.
     pub cause: Option<Check>,
     pub checks: Vec<Check>,
 }
@@ -76,7 +76,7 @@ impl Report {
         self.checks.extend_from_slice(&later.checks);
     }
 
-    /// The name of the first check that failed.
+    /// The name of the check that is blamed.
     pub fn first_failure(&self) -> Option<&str> {
         Some(&self.cause.as_ref()?.name)
     }
