@@ -150,7 +150,8 @@ impl Arguments {
                 ["Who may pass:", &taken.may_pass],
                 ["Backends:", &or_dash(taken.backends.join(", "))],
             ];
-            write!(out, "{}", table(facts)?)?;
+            let fault = explanation.fault.iter().map(|fault| ["Fault:", fault]);
+            write!(out, "{}", table(facts.into_iter().chain(fault))?)?;
         }
         Ok(())
     }

@@ -14,6 +14,7 @@ const PERMISSIONS: &str =
 const MAX_HOSTNAMES_IN_TABLE: usize = 3;
 
 #[derive(clap::Args)]
+#[command(mut_args = options::hide_those_of_resyncs)]
 pub struct Arguments {
     /// Show only this site, with all of its hostnames
     #[arg(value_name = "SITE")]

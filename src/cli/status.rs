@@ -2,14 +2,15 @@
 
 use super::install::{Install, LIST_TIMEOUT, cannot_list, read_snapshot};
 use super::output::{Colour, Output, or_dash, printable, table};
+use crate::api::condition::{self, READY};
 use crate::api::edge_pod::Handoff;
 use crate::cluster::watch::Cache;
 use crate::controller::View;
 use crate::diagnose::exposure::{Exposure, Table, stray_policies};
-use crate::diagnose::finding::age;
+use crate::diagnose::finding::{age, as_recorded};
 use crate::diagnose::row::{Hop, Recorded, Row};
 use crate::diagnose::{cluster, rows};
-use crate::translate::Snapshot;
+use crate::translate::{Snapshot, unready};
 use anyhow::Context;
 use itertools::Itertools;
 use serde_json::{Value, json};
@@ -89,6 +90,7 @@ async fn render(
         stray_policies: stray_policies(&view.translation)
             .map(|(policy, fault)| format!("{policy}: {}", fault.message()))
             .collect(),
+        install_fault: install_fault(&view.snapshot),
         handoff: &view.handoff,
         is_led: cluster::seems_led(kube, namespace).await,
     };
@@ -99,10 +101,19 @@ async fn render(
     }
 }
 
+/// Why the EdgePod is not ready. A missing token, for one, is the cause of every row's fault.
+fn install_fault(snapshot: &Snapshot) -> Option<String> {
+    let status = snapshot.installs.values().next()?.status.as_ref()?;
+    let fault = unready(&status.conditions)?;
+    let since = &condition::find(&status.conditions, READY)?.last_transition_time;
+    Some(as_recorded(fault, since).message())
+}
+
 struct Status<'a> {
     rows: Vec<Row>,
     exposures: Vec<Exposure>,
     stray_policies: Vec<String>,
+    install_fault: Option<String>,
     handoff: &'a Handoff,
     is_led: Option<bool>,
 }
@@ -114,6 +125,7 @@ impl Status<'_> {
             "hostnames": self.rows,
             "exposed": self.exposures,
             "strayPolicies": self.stray_policies,
+            "installFault": self.install_fault,
             "isLed": self.is_led,
         })
     }
@@ -137,6 +149,9 @@ impl Status<'_> {
             if let Some(fault) = first_fault.or(row.dns.chore()) {
                 writeln!(out, "\n{}: {}", row.hostname, printable(&fault.message()))?;
             }
+        }
+        if let Some(fault) = &self.install_fault {
+            writeln!(out, "\nedgepod is not ready: {}", printable(fault))?;
         }
         if self.is_led == Some(false) {
             let warning = "No edgepod leads, so nothing above is kept up. Run `edgepod doctor`.";

@@ -154,6 +154,7 @@ async fn try_target(model: &Model, client: &Client, target: &Target) -> Option<T
         let plain = listeners.iter().find(|listener| listener.chains.is_empty());
         Some(ask_envoy(&plain?.origin, target, target.path.as_ref()?).await)
     };
+    let host = &target.host;
     let mut knocks = Vec::new();
     for (upstream, is_of_guard) in backends(&listeners, target) {
         let addresses = model.endpoints.get(&upstream.target).into_iter().flatten();
@@ -161,7 +162,7 @@ async fn try_target(model: &Model, client: &Client, target: &Target) -> Option<T
             let upstream = upstream.clone();
             knocks.push(async move {
                 Endpoint {
-                    trouble: knock::trouble_at(client, address, &upstream.transport).await,
+                    trouble: knock::trouble_at(client, address, &upstream.transport, host).await,
                     backend: upstream.target,
                     address,
                     is_of_guard,

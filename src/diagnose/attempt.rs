@@ -1,7 +1,7 @@
 //! One try of a hostname: the request that was chosen, what the model says should become of it, and
 //! what did, outside and in each pod.
 
-use super::exposure::{guards_of, listener_behind, tunnel_rules};
+use super::exposure::{guards_of, listener_behind, path_of_step, tunnel_rules};
 use super::row::{Hop, Row};
 use super::visit::Visit;
 use crate::controller::View;
@@ -13,6 +13,7 @@ use crate::model::matcher::PathMatch;
 use crate::model::policy::Demand;
 use crate::model::route::Action;
 use crate::model::trace::{self, Request};
+use std::collections::BTreeSet;
 use tokio::time::Instant;
 use url::Url;
 
@@ -45,6 +46,8 @@ pub struct Expected {
     pub needs_credentials: bool,
     /// The request is led to a backend, and not answered by its rule.
     pub has_backend: bool,
+    /// The hostname's paths that have a guard, whether or not the request is for one of them.
+    pub guarded_paths: BTreeSet<String>,
 }
 
 impl Attempt {
@@ -79,7 +82,7 @@ impl Attempt {
             let steps = trace::steps(listener, &target.host);
             if let Some((path, step)) = choose_request(&target.host, &steps) {
                 target.path = Some(path);
-                expected = Expected::of(step);
+                expected = Expected::of(step, &steps);
             }
         }
         Some(Self {
@@ -98,7 +101,7 @@ impl Attempt {
 }
 
 impl Expected {
-    fn of(step: &Step) -> Self {
+    fn of(step: &Step, all_steps: &[Step]) -> Self {
         let rule = &step.route.rule;
         let is_credential = |demand: &Demand| {
             matches!(
@@ -106,11 +109,14 @@ impl Expected {
                 Demand::Password(_) | Demand::Jwt(_) | Demand::Oidc(_)
             )
         };
+        let is_guarded = |step: &&Step| !step.is_fence() && !guards_of(step).is_empty();
+        let guarded = all_steps.iter().filter(is_guarded);
         Self {
             guards: guards_of(step),
             has_login: step.login.is_some(),
             needs_credentials: rule.demands().iter().any(|demand| is_credential(demand)),
             has_backend: has_backend(step),
+            guarded_paths: guarded.map(path_of_step).collect(),
         }
     }
 }

@@ -2,8 +2,10 @@
 
 use super::exposure::{Exposure, Table, tunnel_rules};
 use super::rows::named_hosts;
+use super::unserved;
 use crate::check::rules::describe_match;
 use crate::model::hostname::Host;
+use crate::model::lineup::Step;
 use crate::model::trace::{self, Request};
 use crate::model::{Fault, Key, Kind, Listener, Origin, Source};
 use crate::translate::Snapshot;
@@ -29,6 +31,9 @@ pub struct Explanation {
     /// The rules in the order in which they are tried, and then the objects that have no say.
     pub candidates: Vec<Candidate>,
     pub taken_by: Option<Exposure>,
+    /// What is wrong with the object that takes the request, if its rule leads to no backend.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fault: Option<String>,
 }
 
 #[derive(Serialize)]
@@ -152,11 +157,23 @@ impl Explainer<'_> {
                     format!("takes {}% of such requests", f64::from(lots) * 100.0 / LOTS)
                 }
                 (None, None) => {
-                    explanation.taken_by = Some(self.table.of_step(listener, &step));
+                    self.take(listener, &step, explanation);
                     TAKES_IT.into()
                 }
             };
             explanation.add(&rule.source, &describe_match(&rule.matcher), outcome);
+        }
+    }
+
+    fn take(&self, listener: &Listener, step: &Step, explanation: &mut Explanation) {
+        let rule = &step.route.rule;
+        explanation.taken_by = Some(Exposure {
+            // It is named as in the list of candidates.
+            path: describe_match(&rule.matcher),
+            ..self.table.of_step(listener, step)
+        });
+        if step.route.is_closed || rule.destinations().next().is_none() {
+            explanation.fault = self.fault_of(&rule.source).map(describe_fault);
         }
     }
 
@@ -181,20 +198,19 @@ impl Explainer<'_> {
 
     fn why_left_out(&self, object: &Source, listener: Option<&Listener>) -> String {
         if let Some(fault) = self.fault_of(object) {
-            return format!("{}: {fault}", fault.reason());
+            return describe_fault(fault);
         }
         let has_route = |listener: &Listener| {
             let mut routes = listener.routes.iter();
             routes.any(|route| route.rule.source == *object)
         };
-        let why = if listener.is_some_and(has_route) {
-            "a narrower hostname goes before its own"
+        if listener.is_some_and(has_route) {
+            "a narrower hostname goes before its own".into()
         } else if self.table.model.listeners.values().any(has_route) {
-            "it is served only at other entrances"
+            "it is served only at other entrances".into()
         } else {
-            "edgepod does not serve it; check its ingressClassName, or its parentRefs"
-        };
-        why.into()
+            unserved::why(self.snapshot, object).to_string()
+        }
     }
 
     /// A fault that names the hostname says most.
@@ -211,6 +227,10 @@ impl Explainer<'_> {
             })
             .max_by_key(|fault| fault.host().is_some())
     }
+}
+
+fn describe_fault(fault: &Fault) -> String {
+    format!("{}: {fault}", fault.reason())
 }
 
 impl Explanation {

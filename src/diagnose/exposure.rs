@@ -88,6 +88,10 @@ pub fn stray_policies(translation: &Translation) -> impl Iterator<Item = &(Sourc
     })
 }
 
+pub fn path_of_step(step: &Step) -> String {
+    describe_match(&simplified(&step.route.rule.matcher))
+}
+
 pub fn guards_of(step: &Step) -> Vec<String> {
     let login = step.login.map(|_| ACCESS_LOGIN.to_owned());
     let demands = step.route.rule.demands().iter();
@@ -187,7 +191,7 @@ impl<'a> Table<'a> {
         let rule = &route.rule;
         let host = rule.matcher.only_host.as_ref().unwrap_or(&route.host);
         let mut exposure = self.open(host, &rule.source, entrance(listener));
-        exposure.path = describe_match(&simplified(&rule.matcher));
+        exposure.path = path_of_step(step);
         exposure.backends = outcome(rule);
         exposure.is_public_with_no_guard &= rule.destinations().next().is_some();
 

@@ -10,6 +10,7 @@
 //! | `inside`, `children` | what each pod sees for itself, and what follows from that |
 //! | `visit`, `attempt`, `walk` | how far a real request for a hostname gets |
 //! | `exposure`, `explain` | what is served and to whom; which rule takes one request |
+//! | `unserved` | why an object is not edgepod's |
 //!
 //! `cli::doctor` puts the checks in order.
 
@@ -29,6 +30,7 @@ pub mod rights;
 pub mod row;
 pub mod rows;
 pub mod token;
+pub mod unserved;
 pub mod visit;
 pub mod walk;
 

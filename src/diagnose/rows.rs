@@ -5,6 +5,7 @@
 
 use super::hops::{Hops, served_routes};
 use super::row::{Hop, Objects, Row};
+use super::unserved;
 use crate::controller::View;
 use crate::model::fault::DiagnosisFault;
 use crate::model::{Fault, Key, Kind, Source, hostname::Host};
@@ -52,6 +53,7 @@ pub fn for_host(view: &View, host: &Host) -> Result<Vec<Row>, Fault> {
     for (object, named) in named_hosts(&view.snapshot) {
         if named == *host {
             return Err(DiagnosisFault::NotServed {
+                why: unserved::why(&view.snapshot, &object),
                 object,
                 host: named,
             }

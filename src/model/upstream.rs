@@ -162,6 +162,17 @@ pub enum SubjectName {
     Uri(String),
 }
 
+impl Transport {
+    /// For a request that holds no secret.
+    pub fn with_any_certificate(&self) -> Self {
+        let mut lenient = self.clone();
+        if let Some(tls) = &mut lenient.tls {
+            tls.verify = false;
+        }
+        lenient
+    }
+}
+
 /// Whether an address leads to the node itself, or to what only the node should reach.
 pub fn is_node_local(ip: IpAddr) -> bool {
     match ip.to_canonical() {

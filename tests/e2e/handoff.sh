@@ -13,6 +13,15 @@ kill_pod() { # with no chance to drain or to give up the Lease
   own delete pod "$1" --force >/dev/null 2>&1
 }
 kill_edge_pod() { kill_pod "$(own get pods -l app.kubernetes.io/component=edge -o 'jsonpath={.items[0].metadata.name}')" run; }
+# Its successor would serve before doctor could look, so the scheduler is held meanwhile.
+kill_serving_edge_pod() {
+  local scheduler
+  scheduler=$(pgrep --exact kube-scheduler)
+  kill -STOP "$scheduler"
+  kill_edge_pod
+  diagnoses "the edge pod, killed $1" '^(controller: no edgepod leads|edge pod: .* is not ready)'
+  kill -CONT "$scheduler"
+}
 # The bridge CNI enforces no NetworkPolicy, so the node's firewall stands in for one.
 block() { iptables -I INPUT -i cni0 -p tcp "$@" -j DROP; }
 unblock() { iptables -D INPUT -i cni0 -p tcp "$@" -j DROP; }
@@ -81,7 +90,7 @@ start_load app.example.com
 block --dport 17601
 ask_for Auto
 expect "a pod that cannot reach the edge pod is no proof" phase_is WaitingForNetwork
-kill_edge_pod
+kill_serving_edge_pod "while it waits"
 echo '{"apiVersion": "networking.k8s.io/v1", "kind": "NetworkPolicy", "metadata": {"name": "default-deny"}, "spec": {"podSelector": {}}}' |
   kubectl -n apps apply -f - >/dev/null
 block --dport 8080
@@ -91,7 +100,7 @@ check "meanwhile the edge pod serves alone" steady
 policy_lists() { kubectl get --raw /metrics | awk '/^apiserver_request_total.*resource="networkpolicies".*verb="LIST"/ {sum += $NF} END {print sum + 0}'; }
 seldom_lists() { local before && before=$(policy_lists) && [ "$before" -gt 0 ] && sleep 5 && [ $(($(policy_lists) - before)) -le 4 ]; }
 check "and does not list the policies at every tick" seldom_lists
-kill_edge_pod
+kill_serving_edge_pod "while proving"
 expect "killed while proving, it serves again" steady
 download 50 &
 sleep 0.5

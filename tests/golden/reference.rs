@@ -129,7 +129,7 @@ fn commands() -> String {
 fn command_section(command: &Command, explained_rows: &mut BTreeSet<String>) -> String {
     let mut new_rows = String::new();
     let mut repeated_flags = Vec::new();
-    for flag in command.get_arguments() {
+    for flag in command.get_arguments().filter(|flag| !flag.is_hide_set()) {
         let row = flag_row(flag);
         if explained_rows.insert(row.clone()) {
             new_rows += &row;

@@ -310,7 +310,16 @@ fn the_first_broken_hop_of_a_hostname_is_named_and_status_shows_it() {
             "CloudflareAccessPolicy",
         ),
         ("astray.example.com", "NoMatchingParent", "sectionName"),
-        ("class.example.com", "NotPublished", "ingressClassName"),
+        (
+            "class.example.com",
+            "NotPublished",
+            "is cloudflair; set its ingressClassName to cloudflare",
+        ),
+        (
+            "https://idle.example.com/a?b",
+            "NoEndpoints",
+            "default/idle",
+        ),
         ("nobody.example.com", "NotPublished", "spelling"),
         (HOST, "", ""),
     ] {
@@ -319,6 +328,10 @@ fn the_first_broken_hop_of_a_hostname_is_named_and_status_shows_it() {
     assert_contains(
         &verdict(lab.cli(&["doctor", "-o", "json", "regex.example.com"])).message,
         &["HTTPRoute default/regex"],
+    );
+    assert_contains(
+        &String::from_utf8_lossy(&lab.cli(&["doctor"]).stdout),
+        &["warning Ingress default/class (UnknownClass)"],
     );
     lab.cloudflare()
         .certified_names

@@ -75,6 +75,7 @@ fn an_envoy_that_crash_loops_after_a_good_start_is_named_with_its_last_error() {
     assert_eq!(child(&lab, "Envoy")["state"], "CrashLooping");
     assert_contains(text(&child(&lab, "Envoy")["lastError"]), &["nonsense"]);
     assert_eq!(row_in_status(&lab)["listener"]["state"], "EnvoyDown");
+    assert_contains(&stdout(&lab.cli(&["status"])), &["edgepod is not ready"]);
 
     fs::remove_file(&broken).unwrap();
     lab.cluster
@@ -149,6 +150,13 @@ fn a_guard_is_tried_and_so_is_the_backend_behind_it() {
     assert_contains(
         text(&check(&report, "app.example.com: guard")["evidence"]),
         &["password", "401"],
+    );
+
+    policy("paths: [/admin], basicAuth: {secretRef: {name: users}}");
+    lab.expect(HOST, "app");
+    assert_eq!(
+        check(&lab.doctor(Some(HOST)), "app.example.com: guard")["message"],
+        "/ has none; not tried: /admin"
     );
 
     // The list admits the visit, and not the pod's own request.
@@ -268,4 +276,36 @@ fn a_hostname_too_deep_for_the_free_certificate_gets_an_event() {
         .filter(|event| event["reason"] == "HostnameTooDeep");
     assert_eq!(too_deep.count(), 1);
     assert!(hops(&lab, "app.site17.example.com").starts_with("ok failed"));
+}
+
+#[test]
+fn a_backends_certificate_is_checked_even_behind_a_login() {
+    let (lab, _app) = serving(lab());
+    let login = "{targetRefs: [{kind: Ingress, name: app}], allow: {emails: [me@example.com]}}";
+    lab.cluster
+        .apply(&object("CloudflareAccessPolicy", "staff", login));
+    let authority = Authority::new("apps");
+    let secure = lab.backend_with("secure", Some(&authority.issue(&["app.internal"])));
+    lab.endpoints("app", &[(secure.server.address, "ready")]);
+    let trust = |authority: &Authority| {
+        let data = json!({"ca.crt": authority.pem()});
+        lab.put(json!({"kind": "ConfigMap", "metadata": metadata("ca"), "data": data}));
+    };
+    let demand = |name: &str| {
+        let tls = format!("{{serverName: {name}, caRef: {{kind: ConfigMap, name: ca}}}}");
+        let spec = format!(
+            "{{targetRefs: [{{kind: Ingress, name: app}}], backend: {{protocol: HTTPS, tls: {tls}}}}}"
+        );
+        lab.cluster.apply(&object("RoutePolicy", "app", &spec));
+    };
+
+    demand("app.internal");
+    finds(&lab, Some(HOST), "GuardNotHonoured", &["default/ca"]);
+    assert!(hops(&lab, HOST).ends_with("ok failed unknown"));
+    trust(&Authority::new("strangers"));
+    finds(&lab, Some(HOST), "BackendCertificate", &["trusted CA"]);
+    trust(&authority);
+    settles(|| hops(&lab, HOST), "ok ok ok ok ok ok");
+    demand("other.internal");
+    finds(&lab, Some(HOST), "BackendCertificate", &["other.internal"]);
 }

@@ -137,6 +137,11 @@ fn explain_foretells_what_envoy_does() {
             "Ingress team/grab | - | HostnameConflict",
         ],
     );
+    lab.put(ingress("lost", "lost.example.com", "typo"));
+    assert_contains(
+        &stdout(&lab.cli(&["explain", "lost.example.com"])),
+        &["(answers 503)", "BackendNotFound", "default/typo"],
+    );
     let nowhere = lab.cli(&["explain", "nobody.example.net"]);
     assert_contains(
         &String::from_utf8_lossy(&nowhere.stderr),
@@ -166,7 +171,7 @@ fn explain_reads_files_with_no_cluster() {
     assert_eq!(foretold(&explanation), "web");
     assert_contains(
         &outcomes(&explanation)[1],
-        &["Ingress default/other", "ingressClassName"],
+        &["Ingress default/other", "is nginx", "Name to cloudflare"],
     );
 }
 

@@ -14,7 +14,7 @@ use crate::diagnose::inside::Inside;
 use crate::diagnose::rights::{self, Rights};
 use crate::diagnose::row::Row;
 use crate::diagnose::walk::{HOPS, Walk, walk};
-use crate::diagnose::{cluster, pods, rows, token};
+use crate::diagnose::{cluster, pods, rows, token, unserved};
 use crate::inspection;
 use crate::model::fault::RECORD_BY_HAND;
 use crate::model::hostname::Host;
@@ -144,6 +144,9 @@ impl<'a> Examiner<'a> {
             }
         } else {
             add_remaining_faults(&view, report);
+            for (ingress, fault) in unserved::with_unknown_class(&view.snapshot) {
+                report.warn(&ingress.to_string(), &fault);
+            }
         }
         Some(Examination {
             view,

@@ -21,14 +21,15 @@ use std::net::SocketAddr;
 use std::time::Duration;
 use tokio::time::{Instant, timeout_at};
 use tries::Purpose;
+use url::Url;
 
 /// The checks end this long before the time that the user has allowed.
 const TIME_TO_PRINT: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// Follow only this hostname, and show each hop
-    #[arg(value_parser = |text: &str| Host::parse(Some(text)))]
+    /// Follow only this hostname, and show each hop. Of a URL, only the hostname counts
+    #[arg(value_parser = hostname)]
     host: Option<Host>,
     /// How the result is printed
     #[arg(long, short, env = "EDGEPOD_OUTPUT", default_value = "text")]
@@ -39,6 +40,7 @@ pub struct Arguments {
 
 /// The dashboard has these too.
 #[derive(clap::Args)]
+#[command(mut_args = options::hide_those_of_resyncs)]
 pub struct Flags {
     /// Send the test requests to this address of Cloudflare's, where the LAN's DNS leads the hostnames elsewhere
     #[arg(long, env = "EDGEPOD_VISIT_AT", value_name = "IP:PORT")]
@@ -58,6 +60,12 @@ pub struct Flags {
     state: options::StateDir,
     #[command(flatten)]
     cloudflare: options::Cloudflare,
+}
+
+fn hostname(text: &str) -> Result<Host, String> {
+    let url = Url::parse(text).ok();
+    let name = url.as_ref().and_then(Url::host_str).unwrap_or(text);
+    Host::parse(Some(name)).map_err(|error| error.to_string())
 }
 
 pub async fn run(arguments: Arguments) -> anyhow::Result<()> {

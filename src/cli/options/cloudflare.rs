@@ -5,7 +5,7 @@ use crate::cloudflare::{Client, Https, dns::Limits};
 use crate::controller::token::TokenSource;
 use crate::model::Secret;
 use anyhow::anyhow;
-use clap::Args;
+use clap::{Arg, Args};
 use std::path::PathBuf;
 use std::time::Duration;
 use url::Url;
@@ -48,6 +48,14 @@ pub struct Cloudflare {
         value_parser = clap::value_parser!(u8).range(..=100)
     )]
     max_deletions_percent: u8,
+}
+
+/// For a command that only reads. It still takes these flags, as `doctor` has since its release.
+pub fn hide_those_of_resyncs(flag: Arg) -> Arg {
+    match flag.get_id().as_str() {
+        "resync_interval" | "max_deletions" | "max_deletions_percent" => flag.hide(true),
+        _ => flag,
+    }
 }
 
 /// Whether a client may change anything at Cloudflare.

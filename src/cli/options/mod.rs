@@ -7,7 +7,7 @@ mod consul;
 mod entrances;
 mod translation;
 
-pub use cloudflare::{Cloudflare, Mode};
+pub use cloudflare::{Cloudflare, Mode, hide_those_of_resyncs};
 pub use translation::Translation;
 
 use super::parse;

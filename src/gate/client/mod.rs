@@ -134,22 +134,19 @@ impl Client {
     pub async fn stirs(&self, address: SocketAddr, upstream: Upstream, patience: Duration) -> bool {
         let mut transport = upstream.transport;
         transport.connect_timeout = Some(patience * 2);
+        let transport = transport.with_any_certificate();
         let outcome = tokio::time::timeout(patience, self.knock(address, &transport));
         outcome.await.is_ok()
     }
 
     /// Sends `OPTIONS /`, for which apps do little. `OPTIONS *` would not do, since many servers answer
-    /// that without their app. The request holds no secret, so any certificate is taken.
+    /// that without their app.
     pub async fn knock(
         &self,
         address: SocketAddr,
         transport: &Transport,
     ) -> anyhow::Result<StatusCode> {
-        let mut transport = transport.clone();
-        if let Some(tls) = &mut transport.tls {
-            tls.verify = false;
-        }
-        let tls = tls::config(&transport, &self.directory.borrow(), &self.machine_roots)?;
+        let tls = tls::config(transport, &self.directory.borrow(), &self.machine_roots)?;
         let scheme = if tls.is_some() { "https" } else { "http" };
         let request = Request::options(format!("{scheme}://{address}/"))
             .header(USER_AGENT, "edgepod-probe")
@@ -157,7 +154,7 @@ impl Client {
         let client = legacy::Client::builder(TokioExecutor::new())
             .pool_max_idle_per_host(0)
             .http2_only(transport.http2)
-            .build(Connector::new(&[address], &transport, tls));
+            .build(Connector::new(&[address], transport, tls));
         Ok(client.request(request).await?.status())
     }
 

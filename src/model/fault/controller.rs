@@ -27,7 +27,8 @@ pub enum ControllerFault {
 
     #[strum(serialize = "NoApiToken")]
     #[error(
-        "there is no Cloudflare API token: {} is missing or empty; with the chart, make the Secret that cloudflare.auth.apiTokenRef names",
+        "there is no Cloudflare API token: {} is missing or empty; put the token there. In the \
+         chart's pod it comes from the Secret that cloudflare.auth.apiTokenRef names",
         path.display()
     )]
     NoApiTokenFile { path: PathBuf },

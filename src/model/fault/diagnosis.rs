@@ -130,11 +130,15 @@ pub enum DiagnosisFault {
     NotPublished { host: Host },
 
     #[strum(serialize = "NotPublished")]
-    #[error(
-        "{object} has {host}, and edgepod does not serve it; check its ingressClassName, or its \
-         parentRefs and their class"
-    )]
-    NotServed { object: Source, host: Host },
+    #[error("{object} has {host}, and edgepod does not serve it: {why}")]
+    NotServed {
+        object: Source,
+        host: Host,
+        why: NotOurs,
+    },
+
+    #[error("no IngressClass has the name that it gives: {why}")]
+    UnknownClass { why: NotOurs },
 
     #[strum(serialize = "Pending")]
     #[error("{object} has no status yet; see whether edgepod runs")]
@@ -209,6 +213,19 @@ impl DiagnosisFault {
             _ => self.into(),
         }
     }
+}
+
+/// Why an object is not edgepod's to serve.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum NotOurs {
+    #[error("it has no class; set its ingressClassName to {ours}")]
+    NoClass { ours: String },
+    #[error("its class is {class}; set its ingressClassName to {ours}")]
+    OtherClass { class: String, ours: String },
+    #[error("no IngressClass is edgepod's; apply the chart again")]
+    NoClassOfOurs,
+    #[error("no Gateway of edgepod's class is among its parents; correct its parentRefs")]
+    OtherParents,
 }
 
 /// An edge pod that is not ready, and what keeps it from being so.

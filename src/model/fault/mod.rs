@@ -48,7 +48,9 @@ pub use cloudflare::{CloudflareFault, ForeignRecord};
 pub use cluster::ClusterFault;
 pub use connector::ConnectorFault;
 pub use controller::ControllerFault;
-pub use diagnosis::{DiagnosisFault, NoPodToken, NoSpare, POD_SECURITY_LABEL, UnreadyPod, WayOut};
+pub use diagnosis::{
+    DiagnosisFault, NoPodToken, NoSpare, NotOurs, POD_SECURITY_LABEL, UnreadyPod, WayOut,
+};
 pub use dns::DnsFault;
 pub use foreign::ForeignFault;
 pub use gateway::GatewayFault;

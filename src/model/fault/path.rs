@@ -178,6 +178,23 @@ pub enum Trouble {
     )]
     SpeaksPlainHttp,
 
+    #[strum(serialize = "BackendCertificate")]
+    #[error(
+        "its certificate is not from a trusted CA; name its CA, as docs/https-backend.md shows"
+    )]
+    UnknownIssuer,
+
+    #[strum(serialize = "BackendCertificate")]
+    #[error(
+        "asked for {0}, it shows a certificate without the name that is demanded; correct the name in \
+         its policy, as docs/https-backend.md shows"
+    )]
+    OtherName(String),
+
+    #[strum(serialize = "BackendCertificate")]
+    #[error("its certificate has expired; renew it")]
+    Expired,
+
     #[strum(serialize = "BackendFailing")]
     #[error("it gives no HTTP answer ({0}); check the port, and the protocol that it speaks")]
     Garbles(String),
