@@ -186,7 +186,8 @@ impl Controller<'_> {
         };
         let follow_views = async {
             loop {
-                let view = translator.next_view().await;
+                let last = moments.borrow().view.clone();
+                let view = translator.next_view(&last).await;
                 moments.send_modify(|moment| moment.view = view);
             }
         };

@@ -8,7 +8,7 @@ use super::token::{Grant, TokenWatcher};
 use super::view::View;
 use crate::channel;
 use crate::cluster::connect::Locator;
-use crate::cluster::watch::{Cache, Survivors};
+use crate::cluster::watch::{Cache, Followed, Survivors};
 use crate::dataplane::DataPlane;
 use crate::handoff::{CONTROL, hub::Hub, placement};
 use crate::model::edge_news::EdgeNews;
@@ -83,9 +83,9 @@ impl Translator<'_> {
         }
     }
 
-    /// As `next_view`, and meanwhile tells the health check which kinds are still being listed.
+    /// Meanwhile it tells the health check which kinds are still being listed.
     pub async fn first_view(&self) -> Arc<View> {
-        let mut next_view = std::pin::pin!(self.next_view());
+        let mut next_view = std::pin::pin!(async { self.translate(self.cache.next().await).await });
         loop {
             if let Ok(view) = timeout(PROGRESS_INTERVAL, &mut next_view).await {
                 return view;
@@ -95,28 +95,47 @@ impl Translator<'_> {
         }
     }
 
-    /// Translates the next state of the cluster, and hands its model to the data plane.
-    pub async fn next_view(&self) -> Arc<View> {
+    /// Waits for the state of the cluster after `last`, and hands its model to the data plane.
+    pub async fn next_view(&self, last: &View) -> Arc<View> {
+        loop {
+            let slices = tokio::select! {
+                biased;
+                snapshot = self.cache.next() => return self.translate(snapshot).await,
+                slices = self.cache.moved_endpoints() => slices,
+            };
+            let started = Instant::now();
+            if let Some(view) = last.with_slices(slices, &self.settings.translation) {
+                self.last_whole.replace(Some(view.whole.clone()));
+                self.share_out(&view);
+                sleep(started.elapsed()).await;
+                return Arc::new(view);
+            }
+            self.cache.touch();
+        }
+    }
+
+    async fn translate(&self, mut snapshot: Snapshot) -> Arc<View> {
         let mut waits = 0;
         loop {
-            let mut snapshot = self.cache.next().await;
             self.locator.remembered.learn(&snapshot);
             let grant = self.cloudflare.grant();
             self.complete(&mut snapshot, &grant);
 
             let started = Instant::now();
             let Some(mut view) = self.settings.view(snapshot) else {
+                snapshot = self.cache.next().await;
                 continue;
             };
             let took = started.elapsed();
             let phase = format!("{:?}", view.handoff.phase);
             metrics::translation(view.translation.faults.len(), phase);
 
-            self.follow_endpoints(&mut view);
+            self.follow_endpoints(&view);
             let has_waited = self.follow_names_and_certificates(&view).await;
             if has_waited && waits < MAX_WAITS {
                 waits += 1;
                 self.cache.touch();
+                snapshot = self.cache.next().await;
                 continue;
             }
 
@@ -179,12 +198,12 @@ impl Translator<'_> {
         verdicts
     }
 
-    /// Tells the cache whose endpoints are worth a translation when they change.
-    fn follow_endpoints(&self, view: &mut View) {
-        let mut services = std::mem::take(&mut view.translation.followed);
-        services.insert(self.settings.translation.own(CONTROL));
-        services.insert(Snapshot::api_service());
-        self.cache.follow(services);
+    fn follow_endpoints(&self, view: &View) {
+        let control = self.settings.translation.own(CONTROL);
+        self.cache.follow(Followed {
+            backends: view.translation.followed.clone(),
+            own: [control, Snapshot::api_service()],
+        });
     }
 
     /// Returns whether there were new ones, which the view was translated without.

@@ -4,13 +4,15 @@ use super::settings::Settings;
 use crate::api::edge_pod::{EdgePod, Handoff};
 use crate::cloudflare::mark::Owner;
 use crate::model::{Key, Model};
-use crate::translate::{self, Snapshot, Translation, translate};
+use crate::translate::{self, Snapshot, Store, Translation, endpoints, translate};
+use k8s_openapi::api::discovery::v1::EndpointSlice;
 use std::sync::Arc;
 
+#[derive(Clone)]
 pub struct View {
     pub snapshot: Snapshot,
     /// Its model has been moved to `whole`.
-    pub translation: Translation,
+    pub translation: Arc<Translation>,
     /// The model of every tunnel, wherever it is served.
     pub whole: Arc<Model>,
     /// The state of the hand-off, as it is stored.
@@ -36,11 +38,27 @@ impl View {
         let handoff = snapshot.handoff(&settings.namespace);
         Self {
             snapshot,
-            translation,
+            translation: Arc::new(translation),
             whole,
             handoff,
             owner,
         }
+    }
+
+    /// This view with other EndpointSlices, unless they need a translation.
+    pub(super) fn with_slices(
+        &self,
+        slices: Store<EndpointSlice>,
+        settings: &translate::Settings,
+    ) -> Option<Self> {
+        let mut view = self.clone();
+        view.snapshot.endpoint_slices = slices;
+        let known = &self.whole.endpoints;
+        let addresses = endpoints::refresh(known, &self.snapshot, &view.snapshot, settings)?;
+        if addresses != *known {
+            Arc::make_mut(&mut view.whole).endpoints = addresses;
+        }
+        Some(view)
     }
 
     /// The EdgePod object, whose status speaks for the whole install.

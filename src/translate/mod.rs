@@ -27,6 +27,7 @@ pub mod report;
 
 mod annotations;
 pub mod certificates;
+pub mod endpoints;
 mod faults;
 mod inputs;
 pub mod naming;
@@ -75,7 +76,7 @@ pub struct Translation {
     pub mesh: Option<read::mesh::MeshPlan>,
     /// The names that must be looked up for backends.
     pub external_names: BTreeSet<String>,
-    /// The Services whose endpoints were read.
+    /// The Services whose endpoints were read, and those that are named and missing.
     pub followed: HashSet<Key>,
     /// The objects that must be read for certificates.
     pub references: BTreeSet<certificates::Reference>,

@@ -12,7 +12,7 @@ pub const HOST: &str = "admin.example.com";
 
 pub struct SmallCluster {
     pub settings: Settings,
-    snapshot: Snapshot,
+    pub snapshot: Snapshot,
     /// Each object is a second younger than the last.
     seconds: i64,
 }

@@ -238,9 +238,9 @@ fn an_endpoint_change_sends_endpoints_only_and_drains_the_old_one() {
 }
 
 #[test]
-fn endpoints_that_no_route_leads_to_cost_no_translation_and_are_not_missed() {
+fn endpoints_cost_no_translation_and_are_not_missed() {
     let lab = running();
-    let _app = lab.backend("app");
+    let app = lab.backend("app");
     let _unused = lab.backend("unused");
     let moved = lab.echo("moved");
     lab.publish("app", "app.example.com", "app");
@@ -257,6 +257,14 @@ fn endpoints_that_no_route_leads_to_cost_no_translation_and_are_not_missed() {
     );
     lab.put(ingress("app", "app.example.com", "unused"));
     lab.expect("app.example.com", "moved");
+
+    // Nor do the endpoints of a route, while it has any.
+    let before = translations();
+    for (name, backend) in [("app", &app), ("moved", &moved)].repeat(25) {
+        lab.endpoints("unused", &[(backend.server.address, "ready")]);
+        lab.expect("app.example.com", name);
+    }
+    assert!(translations() - before < 25.0);
     lab.cluster.patch(
         "EndpointSlice",
         "unused",

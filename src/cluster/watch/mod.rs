@@ -7,26 +7,28 @@ mod definition;
 mod follower;
 mod raw;
 mod survivors;
+mod urgency;
 
 pub use survivors::Survivors;
+pub use urgency::Followed;
 
 use crate::api::collection::{Collection, Need};
-use crate::api::names::{LEDGER_PREFIX, SERVICE_NAME_LABEL};
-use crate::model::{Key, Kind};
-use crate::translate::{Metadata, Snapshot};
+use crate::model::Key;
+use crate::translate::{Metadata, Snapshot, Store};
 use follower::Follower;
 use futures::FutureExt;
 use futures::stream::{FuturesUnordered, StreamExt};
+use k8s_openapi::api::discovery::v1::EndpointSlice;
 use kube::Client;
-use kube::api::ObjectMeta;
 use kube::runtime::watcher;
 use raw::RawObject;
-use std::cell::RefCell;
-use std::collections::{BTreeSet, HashSet};
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
 use std::time::Duration;
 use tokio::sync::Notify;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
+use urgency::{Gist, Urgency};
 
 /// How long a change that moves no traffic waits for one that does, to share its translation.
 const ECHO_PATIENCE: Duration = Duration::from_millis(300);
@@ -36,11 +38,13 @@ pub struct Cache {
     snapshot: RefCell<Snapshot>,
     /// The collections whose first list is still to come. A kind can have more than one.
     unlisted: RefCell<Vec<&'static Collection>>,
-    /// The Services whose endpoints matter. Until they are named, all do.
-    followed: RefCell<Option<HashSet<Key>>>,
+    followed: RefCell<Option<Followed>>,
     changed: Notify,
-    /// Told of the changes that only echo what a translation has had written.
+    endpoints_moved: Notify,
+    /// Told of the changes that can wait, such as the echoes of what a translation has had written.
     echoed: Notify,
+    /// When those have waited long enough.
+    echo_deadline: Cell<Option<Instant>>,
     may_watch: CancellationToken,
     /// Cancelled once a watch has found the API server away.
     outage: CancellationToken,
@@ -67,7 +71,9 @@ impl Cache {
             unlisted: RefCell::new(Snapshot::collections().iter().collect()),
             followed: RefCell::default(),
             changed: Notify::new(),
+            endpoints_moved: Notify::new(),
             echoed: Notify::new(),
+            echo_deadline: Cell::new(None),
             may_watch,
             outage: CancellationToken::new(),
             survivors,
@@ -87,20 +93,35 @@ impl Cache {
     /// looks like deletions.
     pub async fn next(&self) -> Snapshot {
         loop {
-            let echo = async {
-                self.echoed.notified().await;
-                sleep(ECHO_PATIENCE).await;
-            };
             tokio::select! {
                 () = self.changed.notified() => {}
-                () = echo => {}
+                () = self.echo_is_due() => {}
             }
-            // The snapshot has every echo so far.
+            // The snapshot has every change so far.
             self.echoed.notified().now_or_never();
+            self.endpoints_moved.notified().now_or_never();
+            self.echo_deadline.set(None);
             if self.unlisted.borrow().is_empty() {
                 return self.snapshot.borrow().clone();
             }
         }
+    }
+
+    /// The deadline is kept outside, so that a stream of `moved_endpoints` cannot put it off.
+    async fn echo_is_due(&self) {
+        if self.echo_deadline.get().is_none() {
+            self.echoed.notified().await;
+            self.echo_deadline.set(Some(Instant::now() + ECHO_PATIENCE));
+        }
+        if let Some(deadline) = self.echo_deadline.get() {
+            sleep_until(deadline).await;
+        }
+    }
+
+    /// Waits for a change to the endpoints of a followed backend, for which `next` does not return.
+    pub async fn moved_endpoints(&self) -> Store<EndpointSlice> {
+        self.endpoints_moved.notified().await;
+        self.snapshot.borrow().endpoint_slices.clone()
     }
 
     /// Returns once the API server has been away. It may come back with an older etcd, in which a
@@ -109,9 +130,8 @@ impl Cache {
         self.outage.cancelled().await;
     }
 
-    /// Names the Services whose endpoints matter. Call it for each snapshot before anything is
-    /// awaited.
-    pub fn follow(&self, services: HashSet<Key>) {
+    /// Call it for each snapshot before anything is awaited.
+    pub fn follow(&self, services: Followed) {
         self.followed.replace(Some(services));
     }
 
@@ -171,66 +191,37 @@ impl Cache {
 
     fn insert(&self, collection: &Collection, object: &RawObject) {
         let key = object.identity.key();
-        let mattered = self.matters(collection, &key);
+        let before = self.gist(collection, &key);
         self.survivors.forget(collection, &key);
-        let before = self.route_metadata(collection, &key);
-        // The snapshot notes an object that cannot be read, and the translation reports it.
         let outcome =
             self.snapshot
                 .borrow_mut()
                 .insert_text(collection, &object.identity, object.json());
-        if outcome.is_ok() && self.is_echo(collection, &key, before) {
-            self.touch_soon();
-        } else if mattered || self.matters(collection, &key) {
-            self.touch();
+        match outcome {
+            Ok(()) => self.announce(&before, &self.gist(collection, &key)),
+            // The snapshot notes an object that cannot be read, and the translation reports it.
+            Err(_) => self.touch(),
         }
-    }
-
-    /// Each new route is followed by a line in the ledger and by its own status. Translated at once,
-    /// those two would be in the way of the next route.
-    fn is_echo(&self, collection: &Collection, key: &Key, before: Option<ObjectMeta>) -> bool {
-        if collection.kind == Some(Kind::Secret) {
-            return key.name.starts_with(LEDGER_PREFIX);
-        }
-        // A new spec is a new generation, so with the same metadata only the status has changed.
-        before.is_some() && before == self.route_metadata(collection, key)
-    }
-
-    /// The metadata of an Ingress or a route, without its version. Other kinds give `None`.
-    fn route_metadata(&self, collection: &Collection, key: &Key) -> Option<ObjectMeta> {
-        if !matches!(
-            collection.kind?,
-            Kind::Ingress | Kind::HTTPRoute | Kind::GRPCRoute
-        ) {
-            return None;
-        }
-        Some(ObjectMeta {
-            resource_version: None,
-            ..self.snapshot.borrow().metadata_in(collection, key)?.clone()
-        })
     }
 
     fn remove(&self, collection: &Collection, key: &Key) {
-        if self.matters(collection, key) {
-            self.touch();
-        }
+        let before = self.gist(collection, key);
         self.snapshot.borrow_mut().remove(collection, key);
+        self.announce(&before, &Gist::Absent);
     }
 
-    /// Whether the object, as it is stored, can bear on a translation. Most changes in a cluster
-    /// are to endpoints that no route leads to. They are stored, and wake no one.
-    fn matters(&self, collection: &Collection, key: &Key) -> bool {
-        if collection.resource.kind != "EndpointSlice" {
-            return true;
+    fn gist(&self, collection: &Collection, key: &Key) -> Gist {
+        let followed = self.followed.borrow();
+        Gist::of(&self.snapshot.borrow(), collection, key, followed.as_ref())
+    }
+
+    fn announce(&self, before: &Gist, after: &Gist) {
+        match urgency::of_change(before, after) {
+            Urgency::None => {}
+            Urgency::Soon => self.touch_soon(),
+            Urgency::Endpoints => self.endpoints_moved.notify_one(),
+            Urgency::Now => self.touch(),
         }
-        let Some(followed) = &*self.followed.borrow() else {
-            return true;
-        };
-        let snapshot = self.snapshot.borrow();
-        let slice = snapshot.endpoint_slices.get(key);
-        slice
-            .and_then(|slice| slice.metadata.label(SERVICE_NAME_LABEL))
-            .is_some_and(|service| followed.contains(&Key::new(&key.namespace, service)))
     }
 }
 
@@ -266,8 +257,9 @@ pub fn cause(error: &watcher::Error) -> Option<&kube::Error> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::api::names::SERVICE_NAME_LABEL;
     use kube::client::Body;
-    use serde_json::json;
+    use serde_json::{Value, json};
 
     /// A cache that has listed nothing, and follows the Service `apps/routed`.
     fn cache() -> Cache {
@@ -275,8 +267,33 @@ mod tests {
             std::future::pending::<Result<http::Response<Body>, std::io::Error>>()
         });
         let cache = Cache::new(Client::new(no_server, "default"));
-        cache.follow(HashSet::from([Key::new("apps", "routed")]));
+        cache.follow(Followed {
+            backends: [Key::new("apps", "routed")].into(),
+            own: [Key::new("apps", "control"), Snapshot::api_service()],
+        });
         cache
+    }
+
+    fn insert(cache: &Cache, manifest: &Value) {
+        let object = serde_json::from_str(&manifest.to_string()).unwrap();
+        cache.insert(Snapshot::collection_of(manifest).unwrap(), &object);
+    }
+
+    fn slice_of(service: &str) -> Value {
+        let labels = json!({SERVICE_NAME_LABEL: service});
+        let metadata = json!({"namespace": "apps", "name": "one", "labels": labels});
+        json!({"kind": "EndpointSlice", "metadata": metadata})
+    }
+
+    /// Waits as the translator does, for at most a second.
+    async fn felt_urgency(cache: &Cache) -> Urgency {
+        let started = Instant::now();
+        tokio::select! {
+            biased;
+            _ = cache.next() => if started.elapsed().is_zero() { Urgency::Now } else { Urgency::Soon },
+            _ = cache.moved_endpoints() => Urgency::Endpoints,
+            () = tokio::time::sleep(Duration::from_secs(1)) => Urgency::None,
+        }
     }
 
     fn is_woken(cache: &Cache) -> bool {
@@ -313,8 +330,7 @@ mod tests {
             metadata["name"] = json!("one");
             metadata["resourceVersion"] = json!(version.to_string());
             let manifest = json!({"kind": "Ingress", "metadata": metadata});
-            let object = serde_json::from_str(&manifest.to_string()).unwrap();
-            cache.insert(Snapshot::collection_of(&manifest).unwrap(), &object);
+            insert(&cache, &manifest);
 
             let started = tokio::time::Instant::now();
             cache.next().await;
@@ -322,27 +338,44 @@ mod tests {
         }
     }
 
-    #[tokio::test]
-    async fn only_endpoints_that_no_route_leads_to_wake_no_one() {
+    #[tokio::test(start_paused = true)]
+    async fn services_and_their_endpoints_are_as_urgent_as_their_use() {
         let cache = cache();
         cache.unlisted.take();
-        // Each step changes the same object of its kind.
+        let service = |name: &str, annotation: &str| {
+            let annotations = json!({annotation: "true"});
+            let metadata = json!({"namespace": "apps", "name": name, "annotations": annotations});
+            json!({"kind": "Service", "metadata": metadata})
+        };
+        let ours = "cloudflare.unmango.dev/hostname";
+        // Each slice is a new version of the same one.
         let steps = [
-            ("Secret", "other", true),
-            ("EndpointSlice", "other", false),
-            ("EndpointSlice", "routed", true),
-            ("EndpointSlice", "other", true),
-            ("EndpointSlice", "other", false),
+            (slice_of("other"), Urgency::None),
+            (slice_of("routed"), Urgency::Endpoints),
+            (slice_of("other"), Urgency::Endpoints),
+            (slice_of("other"), Urgency::None),
+            (slice_of("control"), Urgency::Now),
+            (service("other", "note"), Urgency::Soon),
+            (service("routed", "note"), Urgency::Now),
+            (service("published", ours), Urgency::Now),
+            (service("published", "note"), Urgency::Now),
         ];
-        for (kind, service, wakes) in steps {
-            let labels = json!({SERVICE_NAME_LABEL: service});
-            let manifest = json!({
-                "kind": kind,
-                "metadata": {"namespace": "apps", "name": "one", "labels": labels},
-            });
-            let object = serde_json::from_str(&manifest.to_string()).unwrap();
-            cache.insert(Snapshot::collection_of(&manifest).unwrap(), &object);
-            assert_eq!(is_woken(&cache), wakes, "{manifest}");
+        for (manifest, urgency) in steps {
+            insert(&cache, &manifest);
+            assert_eq!(felt_urgency(&cache).await, urgency, "{manifest}");
         }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_stream_of_endpoints_does_not_put_a_waiting_change_off() {
+        let cache = cache();
+        cache.unlisted.take();
+        cache.touch_soon();
+        for _ in 0..3 {
+            insert(&cache, &slice_of("routed"));
+            assert_eq!(felt_urgency(&cache).await, Urgency::Endpoints);
+            tokio::time::sleep(ECHO_PATIENCE / 3).await;
+        }
+        assert_eq!(felt_urgency(&cache).await, Urgency::Now);
     }
 }

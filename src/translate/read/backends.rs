@@ -94,6 +94,16 @@ impl IpFamily {
     }
 }
 
+/// All that the stages learn of a backend, apart from its addresses.
+#[derive(PartialEq)]
+pub enum State {
+    Up,
+    Down,
+    /// It has no address, and nothing says that it should.
+    Unlisted,
+    Faulty(Fault),
+}
+
 /// The backends that one translation has resolved.
 pub struct Backends<'a> {
     snapshot: &'a Snapshot,
@@ -104,7 +114,7 @@ pub struct Backends<'a> {
     resolved: BTreeMap<ServicePort, Result<Vec<SocketAddr>, Box<BackendFault>>>,
     /// The names that the node must look up.
     external_names: BTreeSet<String>,
-    /// The Services whose endpoints were read.
+    /// The Services whose endpoints were read, and those that are named and missing.
     followed: HashSet<Key>,
     /// The Services that are dialled at their sidecars.
     in_mesh: BTreeMap<Key, Mark<'a>>,
@@ -114,7 +124,7 @@ pub struct Backends<'a> {
 pub struct Endpoints {
     pub addresses: BTreeMap<ServicePort, Vec<SocketAddr>>,
     pub external_names: BTreeSet<String>,
-    /// The Services whose endpoints were read.
+    /// The Services whose endpoints were read, and those that are named and missing.
     pub followed: HashSet<Key>,
 }
 
@@ -140,7 +150,9 @@ impl<'a> Backends<'a> {
 
     /// Resolves a port of a Service.
     pub fn upstream(&mut self, service: Key, port: PortRef) -> Result<Upstream, Fault> {
-        let spec = self.spec(&service)?;
+        let spec = self.spec(&service).inspect_err(|_| {
+            self.followed.insert(service.clone());
+        })?;
         let listed = port.find_in(spec);
         // ExternalName and headless Services need not list their ports.
         let takes_any_port = spec.external_name.is_some() || spec.ports.is_none();
@@ -191,6 +203,18 @@ impl<'a> Backends<'a> {
         let addresses = self.resolved.get(target);
         self.slices.contains_key(&service)
             && matches!(addresses, Some(Ok(addresses)) if addresses.is_empty())
+    }
+
+    /// Resolves a backend that an earlier translation has named.
+    pub fn state(&mut self, target: &ServicePort) -> State {
+        if let Err(fault) = self.resolve(target) {
+            return State::Faulty(fault.into());
+        }
+        match &self.resolved[target] {
+            Ok(addresses) if !addresses.is_empty() => State::Up,
+            _ if self.is_down(target) => State::Down,
+            _ => State::Unlisted,
+        }
     }
 
     pub(super) fn in_mesh(&self) -> &BTreeMap<Key, Mark<'a>> {
