@@ -113,7 +113,7 @@ optimised:
 	cargo build --locked --release
 	cargo build --locked --profile fast --package edgepod-lab --example lab
 
-bench: optimised ## edgepod against its peers; fails on a new miss. ROWS narrows it
+bench: optimised ## edgepod against its peers; fails on a miss. ROWS narrows it
 	@$(FETCH) lab peers load
 	ulimit -n $$(ulimit -H -n) && $(FAST_LAB) bench $(CARGO_TARGET_DIR)/release/edgepod $(ROWS)
 

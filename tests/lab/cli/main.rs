@@ -5,6 +5,7 @@ mod background;
 mod bench;
 mod contract;
 mod demo;
+mod gibibyte;
 mod load;
 mod local;
 mod outside;

@@ -7,6 +7,7 @@ use super::contender::Contender;
 use super::stage::{Stage, host};
 use super::wrk;
 use edgepod_lab::http::dial;
+use edgepod_lab::usage::{cpu_time, program};
 use std::net::{SocketAddr, TcpStream};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
@@ -23,47 +24,76 @@ const SERVICES: [&str; 3] = ["churn-a", "churn-b", "churn-c"];
 
 /// Counts the failed requests and the dropped WebSockets.
 pub fn errors(stage: &mut Stage, who: Contender) -> anyhow::Result<u64> {
+    let (load, dropped) = during_churn(stage, who, |churn| {
+        let edge = churn.stage.lab.stand_in.visitors;
+        let mut sockets = Vec::from_iter((0..SOCKETS).map(|_| open_socket(edge, churn.route)));
+        let load = std::thread::scope(|threads| {
+            threads.spawn(|| churn.drop_dead_sockets(&mut sockets));
+            wrk::load(edge, &host(churn.route), LOAD_CONNECTIONS, TIME)
+        });
+        (load, SOCKETS - sockets.len())
+    })?;
+    println!(
+        "{who:?}: {} of {} requests failed, and {dropped} of {SOCKETS} WebSockets",
+        load.failed, load.sent
+    );
+    Ok(load.failed + dropped as u64)
+}
+
+/// The CPU that all of the contender's processes use for the changes alone, with no load.
+pub fn millicores(stage: &mut Stage, who: Contender) -> anyhow::Result<f64> {
+    during_churn(stage, who, |churn| {
+        let pids = churn.stage.pids(who);
+        let before = Vec::from_iter(pids.iter().map(|pid| cpu_time(*pid)));
+        sleep(TIME);
+        let mut total = 0.0;
+        for (pid, before) in pids.into_iter().zip(before) {
+            let used = (cpu_time(pid) - before).div_duration_f64(TIME) * 1000.0;
+            println!(
+                "{who:?} under churn, {}: {used:.0} millicores",
+                program(pid)
+            );
+            total += used;
+        }
+        total
+    })
+}
+
+fn during_churn<T>(
+    stage: &mut Stage,
+    who: Contender,
+    measure: impl FnOnce(&Churn) -> T,
+) -> anyhow::Result<T> {
     let route = who.public_route();
-    let edge = stage.lab.stand_in.visitors;
     for service in SERVICES {
         stage.lab.service(service, stage.echoes[0].server.address);
     }
     stage.point(route, service_in(0));
     stage.start_serving(who);
-    let mut sockets: Vec<_> = (0..SOCKETS).map(|_| open_socket(edge, route)).collect();
 
+    stage.add_unlisted_route(&passing_route(0));
     let churn = Churn {
         stage,
         route,
         started: Instant::now(),
     };
-    stage.add_unlisted_route(&passing_route(0));
-    let load = std::thread::scope(|threads| {
+    let outcome = std::thread::scope(|threads| {
         threads.spawn(|| churn.move_route());
         threads.spawn(|| churn.roll_endpoints());
         threads.spawn(|| churn.add_and_delete_routes());
-        threads.spawn(|| churn.drop_dead_sockets(&mut sockets));
-        wrk::load(edge, &host(route), LOAD_CONNECTIONS, TIME)
+        measure(&churn)
     });
     let took = churn.started.elapsed();
-    let dropped = SOCKETS - sockets.len();
-    println!(
-        "{who:?}: {} changes in {took:.1?}; {} of {} requests failed, and {dropped} of {SOCKETS} \
-         WebSockets",
-        ROUNDS * 4,
-        load.failed,
-        load.sent
-    );
 
-    drop(sockets);
     stage.lab.cluster.delete("Ingress", &passing_route(ROUNDS));
     stage.point(route, route);
     stage.stop(who);
     anyhow::ensure!(
         took < TIME + TIME / 20,
-        "this machine cannot make 20 changes a second under load"
+        "this machine cannot make 20 changes a second: {} took {took:.1?}",
+        ROUNDS * 4
     );
-    Ok(load.failed + dropped as u64)
+    Ok(outcome)
 }
 
 /// The Service that the route leads to when `round` begins.

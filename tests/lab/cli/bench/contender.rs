@@ -14,6 +14,8 @@ pub enum Contender {
     Traefik,
     /// Envoy and cloudflared, each with a file and nothing to ask.
     Static,
+    /// cloudflared, with an app in the place of a proxy.
+    Alone,
 }
 
 impl Contender {
@@ -21,7 +23,7 @@ impl Contender {
     pub fn listener(self) -> SocketAddr {
         let port = match self {
             Self::Edgepod => 17610,
-            Self::Traefik | Self::Static => 8000,
+            Self::Traefik | Self::Static | Self::Alone => 8000,
         };
         SocketAddr::from(([127, 0, 0, 1], port))
     }
@@ -30,7 +32,7 @@ impl Contender {
     pub fn public_route(self) -> &'static str {
         match self {
             Self::Edgepod => "app-0",
-            Self::Traefik | Self::Static => "app-1",
+            Self::Traefik | Self::Static | Self::Alone => "app-1",
         }
     }
 }
@@ -42,7 +44,8 @@ pub fn cloudflared(lab: &Lab) -> Command {
     lab.plain_tunnel(&host, json!([{"service": service}]))
 }
 
-pub fn traefik(lab: &Lab) -> Command {
+/// `file` is what it serves beside the Ingresses.
+pub fn traefik(lab: &Lab, file: Option<&Value>) -> Command {
     let listener = Contender::Traefik.listener();
     let mut command = Command::new(tool("traefik"));
     command
@@ -52,6 +55,11 @@ pub fn traefik(lab: &Lab) -> Command {
         .arg("--providers.providersThrottleDuration=0s")
         .arg("--providers.kubernetesingress.ingressclass=cloudflare")
         .arg(format!("--entrypoints.web.address={listener}"));
+    if let Some(content) = file {
+        let path = lab.path("traefik.yaml");
+        std::fs::write(&path, content.to_string()).unwrap();
+        command.arg("--providers.file.filename").arg(path);
+    }
     command
 }
 

@@ -1,20 +1,24 @@
 //! `make bench`: edgepod and its peers in turn, on one API server, with the same Ingresses, backend
 //! and load.
 //!
-//! This file takes the measurements. `stage` starts and stops the contenders, and `report` judges
-//! the samples against the targets.
+//! This file puts the measurements in order, and takes the simpler ones. `stage` starts and stops
+//! the contenders, and `report` judges the samples against the targets.
 
+mod changes;
 mod churn;
 mod contender;
+mod curve;
+mod guarded;
 mod plot;
 mod report;
 mod samples;
 mod stage;
+mod transfer;
 mod wrk;
 
 use contender::Contender;
 use edgepod_lab::usage::{Usage, cpu_time, program};
-use edgepod_lab::{PATIENCE, text, wait_until};
+use edgepod_lab::{PATIENCE, text};
 use report::{ROWS, Report};
 use samples::{Samples, median};
 use serde_json::Value;
@@ -31,7 +35,6 @@ const MAX_LOAD_BATCHES: usize = 4;
 const LOAD_CONNECTIONS: usize = 64;
 const WARM_UP_TIME: Duration = Duration::from_secs(1);
 const LOAD_TIME: Duration = Duration::from_secs(2);
-const NEW_ROUTES_PER_ROUND: usize = 34;
 /// The wait before memory is read, which is long enough for start-up's garbage to be collected.
 const SETTLE: Duration = Duration::from_secs(5);
 const IDLE: Duration = Duration::from_secs(300);
@@ -70,8 +73,20 @@ pub fn run(edgepod: &str, rows: &[&str]) -> anyhow::Result<()> {
         let edge = bench.stage.lab.stand_in.visitors;
         bench.compare_rates("throughput_tunnel", Contender::Traefik, |_| edge);
     }
-    if wants("memory_1000") || wants("propagation_p99") {
-        bench.large_memory_and_propagation();
+    if wants("throughput_guarded") {
+        bench.guarded_throughput();
+    }
+    if wants("transfer") {
+        bench.transfer()?;
+    }
+    if wants("propagation_growth") {
+        bench.own_propagation(100);
+    }
+    if wants("memory_1000") || wants("propagation_p99") || wants("endpoints_p99") {
+        bench.large_memory_and_changes(wants);
+    }
+    if wants("churn_cpu") {
+        bench.churn_cpu()?;
     }
     if wants("churn_errors") {
         bench.churn_errors()?;
@@ -79,9 +94,13 @@ pub fn run(edgepod: &str, rows: &[&str]) -> anyhow::Result<()> {
     if wants("idle_writes") {
         bench.idle_writes();
     }
-    if wants("growth") {
+    if wants("growth") || wants("memory_own_10000") {
         bench.growth();
     }
+    if wants("propagation_growth") {
+        bench.propagation_growth();
+    }
+    bench.print_propagation();
     bench.report.finish()
 }
 
@@ -112,6 +131,7 @@ fn describe(processes: &[Usage], figures: impl Fn(&Usage) -> String) -> String {
 struct StartCosts {
     milliseconds: Vec<f64>,
     peak_memory: Vec<f64>,
+    own_peak_memory: Vec<f64>,
 }
 
 impl Bench {
@@ -205,33 +225,49 @@ impl Bench {
         }
     }
 
-    fn large_memory_and_propagation(&mut self) {
+    fn large_memory_and_changes(&mut self, wants: impl Fn(&str) -> bool) {
         self.stage.grow_to(1000);
         for who in in_turn(MEMORY_ROUNDS, Contender::Traefik) {
             let processes = self.start_and_read_memory(who);
             self.report.add("memory_1000", who, total_pss(&processes));
-            self.propagation(who);
+            if wants("endpoints_p99") {
+                self.move_endpoints(who);
+            }
+            if wants("propagation_p99") {
+                self.add_routes(who);
+            }
+            self.stage.stop(who);
+        }
+        if let Some(samples) = self.report.propagation.get(&1000) {
+            self.report.set("propagation_p99", samples.clone());
+        }
+    }
+
+    fn own_propagation(&mut self, routes: usize) {
+        let who = Contender::Edgepod;
+        self.stage.grow_to(routes);
+        for _ in 0..MEMORY_ROUNDS {
+            self.start_and_read_memory(who);
+            self.add_routes(who);
             self.stage.stop(who);
         }
     }
 
-    fn propagation(&mut self, who: Contender) {
-        let names: Vec<_> = (0..NEW_ROUTES_PER_ROUND)
-            .map(|number| format!("new-{number}"))
-            .collect();
-        for name in &names {
-            // The routes have no records, or deleting them would meet the guard against mass
-            // deletions.
-            self.stage.add_unlisted_route(name);
-            let accepted = Instant::now();
-            self.stage.await_answer(who.listener(), name);
-            self.report
-                .add("propagation_p99", who, milliseconds(accepted.elapsed()));
-            sleep(Duration::from_millis(200));
+    /// In this row, edgepod's peer is edgepod itself with 100 routes.
+    fn propagation_growth(&mut self) {
+        self.own_propagation(10_000);
+        let [ours, peer] = [10_000, 100].map(|size| self.report.propagation[&size].ours.clone());
+        self.report
+            .set("propagation_growth", Samples { ours, peer });
+    }
+
+    fn churn_cpu(&mut self) -> anyhow::Result<()> {
+        self.stage.grow_to(1000);
+        for who in in_turn(1, Contender::Traefik) {
+            let millicores = churn::millicores(&mut self.stage, who)?;
+            self.report.add("churn_cpu", who, millicores);
         }
-        for name in &names {
-            self.stage.lab.cluster.delete("Ingress", name);
-        }
+        Ok(())
     }
 
     fn churn_errors(&mut self) -> anyhow::Result<()> {
@@ -250,11 +286,20 @@ impl Bench {
         self.stage.start_serving(Contender::Edgepod);
         self.stage.start_serving(Contender::Traefik);
         let lab = &self.stage.lab;
-        wait_until("the status has the connection", || {
+        // Until the status counts them all, it has one more write to come, by the next resync.
+        let connections = || {
             lab.cluster
                 .field("CloudflareTunnel", stage::TUNNEL, "/status/connections")
-                == 1
-        });
+        };
+        let started = Instant::now();
+        while connections() != 4 {
+            assert!(
+                started.elapsed() < IDLE,
+                "it has {} connections",
+                connections()
+            );
+            sleep(SETTLE / 10);
+        }
         sleep(SETTLE * 4);
 
         let pod_cpu_time = || lab.pod().into_iter().map(cpu_time).sum::<Duration>();
@@ -290,6 +335,11 @@ impl Bench {
     fn growth(&mut self) {
         let small = self.start_costs(1000);
         let large = self.start_costs(10_000);
+        let own_memory = Samples {
+            ours: large.own_peak_memory,
+            peer: small.own_peak_memory,
+        };
+        self.report.set("memory_own_10000", own_memory);
         let time = Samples {
             ours: large.milliseconds,
             peer: small.milliseconds,
@@ -321,6 +371,7 @@ impl Bench {
             let each = describe(&processes, |usage| format!("{:.1}", usage.peak));
             println!("{routes} routes in {took:.0?} ms, peak RSS in MiB: {each}");
             costs.milliseconds.push(took);
+            costs.own_peak_memory.push(processes[0].peak);
             costs
                 .peak_memory
                 .push(processes.iter().map(|usage| usage.peak).sum());

@@ -57,8 +57,8 @@ const PANEL_HEIGHT: usize = 90;
 /// The room for a contender's name, to the left of its bar.
 const NAME_WIDTH: usize = 140;
 const LONGEST_BAR: f64 = 190.0;
-const OUR_COLOUR: &str = "#d9640f";
-const PEER_COLOUR: &str = "#8b949e";
+pub const OUR_COLOUR: &str = "#d9640f";
+pub const PEER_COLOUR: &str = "#8b949e";
 
 pub fn draw(results: &BTreeMap<&str, Figures>) -> String {
     let measured = PANELS

@@ -1,8 +1,8 @@
 //! The targets, and the samples judged against them.
 
 use super::contender::Contender;
-use super::plot;
 use super::samples::{Samples, quantile};
+use super::{curve, plot};
 use edgepod_lab::repository;
 use serde_json::{Map, json};
 use std::collections::BTreeMap;
@@ -30,26 +30,32 @@ const fn median(name: &'static str, target: Target) -> Row {
     }
 }
 
-pub const ROWS: [Row; 10] = [
-    median("memory_own", Target::OursAtMost(20.0)),
-    median("memory_idle", Target::RatioAtMost(0.9)),
-    median("memory_1000", Target::RatioAtMost(0.9)),
+const fn p99(name: &'static str, target: Target) -> Row {
     Row {
-        name: "propagation_p99",
+        name,
         share: 0.99,
-        target: Target::RatioAtMost(0.2),
-    },
+        target,
+    }
+}
+
+pub const ROWS: [Row; 16] = [
+    p99("propagation_p99", Target::RatioAtMost(0.06)),
+    p99("propagation_growth", Target::RatioAtMost(3.0)),
+    p99("endpoints_p99", Target::RatioAtMost(0.06)),
+    median("churn_cpu", Target::RatioAtMost(0.25)),
+    median("memory_idle", Target::RatioAtMost(0.8)),
+    median("memory_1000", Target::RatioAtMost(0.8)),
+    median("memory_own", Target::OursAtMost(20.0)),
+    median("memory_own_10000", Target::OursAtMost(100.0)),
     median("cold_start", Target::RatioAtMost(1.5)),
     median("throughput", Target::RatioAtLeast(0.95)),
-    median("throughput_tunnel", Target::RatioAtLeast(1.0)),
+    median("throughput_tunnel", Target::RatioAtLeast(1.05)),
+    median("throughput_guarded", Target::RatioAtLeast(1.0)),
+    median("transfer", Target::RatioAtLeast(0.9)),
+    median("growth", Target::RatioAtMost(10.0)),
     median("churn_errors", Target::OursAtMost(0.0)),
-    median("growth", Target::RatioAtMost(12.0)),
     median("idle_writes", Target::OursAtMost(0.0)),
 ];
-
-/// Two cores may miss the target of `cold_start`, for the reason in docs/performance.md. This ratio
-/// must still hold.
-const COLD_START_ON_TWO_CORES: f64 = 2.0;
 
 impl fmt::Display for Target {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
@@ -79,13 +85,6 @@ impl Figures {
     }
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum Verdict {
-    Met,
-    MissedAndExplained,
-    Missed,
-}
-
 impl Row {
     fn figures(&self, samples: &Samples) -> Figures {
         Figures {
@@ -94,18 +93,11 @@ impl Row {
         }
     }
 
-    fn judge(&self, figures: Figures) -> Verdict {
-        let is_met = match self.target {
+    fn is_met(&self, figures: Figures) -> bool {
+        match self.target {
             Target::OursAtMost(most) => figures.ours <= most,
             Target::RatioAtMost(most) => figures.ratio() <= most,
             Target::RatioAtLeast(least) => figures.ratio() >= least,
-        };
-        if is_met {
-            Verdict::Met
-        } else if self.name == "cold_start" && figures.ratio() <= COLD_START_ON_TWO_CORES {
-            Verdict::MissedAndExplained
-        } else {
-            Verdict::Missed
         }
     }
 
@@ -114,11 +106,7 @@ impl Row {
         let ours = with_range(figures.ours, &samples.ours);
         let peer = with_range(figures.peer, &samples.peer);
         let ratio = figures.ratio();
-        let remark = match self.judge(figures) {
-            Verdict::Met => "",
-            Verdict::MissedAndExplained => ", MISSED; docs/performance.md says why",
-            Verdict::Missed => ", MISSED",
-        };
+        let remark = if self.is_met(figures) { "" } else { ", MISSED" };
         println!(
             "{:18} {ours:>30} {peer:>30} {ratio:>6.2}  {}{remark}",
             self.name, self.target
@@ -135,20 +123,29 @@ fn with_range(figure: f64, values: &[f64]) -> String {
 #[derive(Default)]
 pub struct Report {
     samples: BTreeMap<&'static str, Samples>,
+    /// The times until a new route is served, by the number of routes in place.
+    pub propagation: BTreeMap<usize, Samples>,
 }
 
 impl Report {
     pub fn add(&mut self, row: &'static str, who: Contender, sample: f64) {
-        let samples = self.samples.entry(row).or_default();
-        if who == Contender::Edgepod {
-            samples.ours.push(sample);
-        } else {
-            samples.peer.push(sample);
-        }
+        self.samples.entry(row).or_default().add(who, sample);
     }
 
     pub fn set(&mut self, row: &'static str, samples: Samples) {
         self.samples.insert(row, samples);
+    }
+
+    /// A rate that is measured in several ways is judged by the worst of them.
+    pub fn set_slowest(&mut self, row: &'static str, ways: Vec<(String, Samples)>) {
+        for (way, samples) in &ways {
+            let (ours, peer) = (quantile(&samples.ours, 0.5), quantile(&samples.peer, 0.5));
+            println!("{row}, {way}: {ours:.0} against {peer:.0}");
+        }
+        let ratio = Samples::ratio_of_medians;
+        let all = ways.into_iter().map(|(_, samples)| samples);
+        let slowest = all.min_by(|one, other| ratio(one).total_cmp(&ratio(other)));
+        self.set(row, slowest.unwrap());
     }
 
     /// Whether a rate's ratio is further from its target than its noise, on either side. Prints the
@@ -169,8 +166,7 @@ impl Report {
         (ratio / least).ln().abs() > noise
     }
 
-    /// Prints the table, and writes `results.json` and `plot.svg`. Fails on a miss that is not
-    /// explained.
+    /// Prints the table, and writes `results.json` and the plots. Fails on any miss.
     pub fn finish(&self) -> anyhow::Result<()> {
         println!(
             "\n{:18} {:>30} {:>30} {:>6}  target",
@@ -185,11 +181,11 @@ impl Report {
             row.print(samples);
             let figures = row.figures(samples);
             results.insert(row.name, figures);
-            if row.judge(figures) == Verdict::Missed {
+            if !row.is_met(figures) {
                 missed.push(row.name);
             }
         }
-        write_files(&results)?;
+        write_files(&results, &self.propagation)?;
         anyhow::ensure!(
             missed.is_empty(),
             "these miss their target: {}",
@@ -199,7 +195,10 @@ impl Report {
     }
 }
 
-fn write_files(results: &BTreeMap<&str, Figures>) -> anyhow::Result<()> {
+fn write_files(
+    results: &BTreeMap<&str, Figures>,
+    propagation: &BTreeMap<usize, Samples>,
+) -> anyhow::Result<()> {
     let mut rows = Map::new();
     for row in &ROWS {
         if let Some(figures) = results.get(row.name) {
@@ -215,5 +214,6 @@ fn write_files(results: &BTreeMap<&str, Figures>) -> anyhow::Result<()> {
         serde_json::to_string_pretty(&rows)?,
     )?;
     fs::write(folder.join("plot.svg"), plot::draw(results))?;
+    fs::write(folder.join("propagation.svg"), curve::draw(propagation))?;
     Ok(())
 }

@@ -1,15 +1,24 @@
 //! The samples of one row, and their statistics.
 
+use super::contender::Contender;
 use std::f64::consts::FRAC_PI_2;
 
 /// The two lists have a sample each from every round.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Samples {
     pub ours: Vec<f64>,
     pub peer: Vec<f64>,
 }
 
 impl Samples {
+    pub fn add(&mut self, who: Contender, sample: f64) {
+        if who == Contender::Edgepod {
+            self.ours.push(sample);
+        } else {
+            self.peer.push(sample);
+        }
+    }
+
     pub fn ratio_of_medians(&self) -> f64 {
         median(&self.ours) / median(&self.peer)
     }

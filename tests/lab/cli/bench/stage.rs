@@ -1,17 +1,20 @@
 //! The routes that are served, and the turns that the contenders take at serving them.
 
 use super::contender::{self, Contender};
+use super::guarded::{AUTH_PATH, CREDENTIALS};
 use edgepod_lab::echo::Echo;
-use edgepod_lab::http::{Server, fetch, get, respond, serve};
+use edgepod_lab::http::{Reply, Server, fetch, get, respond, serve};
 use edgepod_lab::process::Process;
 use edgepod_lab::{Lab, PATIENCE, sandbox, wait_until};
-use serde_json::json;
+use serde_json::{Value, json};
 use std::net::{Ipv4Addr, SocketAddr};
 use std::process::Command;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 pub const TUNNEL: &str = "edgepod-system/default";
+/// The names of [`Stage::echoes`].
+pub const ECHOES: [&str; 2] = ["one", "two"];
 /// How many threads apply routes.
 const WRITERS: usize = 4;
 /// The start of the pods' network.
@@ -45,6 +48,7 @@ pub struct Stage {
     pub routes: usize,
     /// Two backends that speak WebSocket.
     pub echoes: [Echo; 2],
+    pub traefik_file: Option<Value>,
     /// This server has every pod's address, and does as little as a server can.
     _backend: Server,
     /// The processes of the peer that runs: its proxy, and its cloudflared.
@@ -57,18 +61,36 @@ impl Stage {
         let lab = Lab::new(&std::fs::canonicalize(edgepod)?.to_string_lossy());
         let any_address = SocketAddr::from((Ipv4Addr::UNSPECIFIED, BACKEND_PORT));
         let backend = Server::start(lab.runtime.handle(), any_address, |stream| {
-            serve(stream, |_| async { Ok(respond(200, "ok\n")) })
+            serve(stream, |request| async move {
+                let credentials = request.headers().get("authorization");
+                let is_known = credentials.is_some_and(|value| value == CREDENTIALS);
+                let is_refused = !is_known && request.uri().path() == AUTH_PATH;
+                Ok(respond(if is_refused { 401 } else { 200 }, "ok\n"))
+            })
         });
         sandbox::ip(&format!("route add local {PODS}/15 dev lo"));
         lab.cloudflare().zone("example.com").quota = usize::MAX;
         Ok(Self {
             peer_cloudflared: contender::cloudflared(&lab),
-            echoes: [lab.echo("one"), lab.echo("two")],
+            echoes: ECHOES.map(|name| lab.echo(name)),
+            traefik_file: None,
             lab,
             routes: 0,
             _backend: backend,
             peer: Vec::new(),
         })
+    }
+
+    pub fn add_route(&self, number: usize) {
+        let name = route(number);
+        self.lab.service(&name, pod(number));
+        self.point(&name, &name);
+    }
+
+    pub fn delete_route(&self, number: usize) {
+        for kind in ["Ingress", "EndpointSlice", "Service"] {
+            self.lab.cluster.delete(kind, &route(number));
+        }
     }
 
     /// Adds a route with no DNS record, to the first route's Service.
@@ -115,21 +137,31 @@ impl Stage {
         println!("{routes} routes applied after {:.0?}", started.elapsed());
 
         self.lab.start_ready();
-        let cluster = &self.lab.cluster;
+        self.await_records();
+        println!("and their records ready after {:.0?}", started.elapsed());
+        self.stop(Contender::Edgepod);
+    }
+
+    /// Waits until edgepod has the records of the stage's routes, and no others.
+    pub fn await_records(&self) {
+        let started = Instant::now();
+        // One route's record is the peers'.
+        let wanted = self.routes - 1;
         loop {
-            let ready = cluster.field("CloudflareTunnel", TUNNEL, "/status/dnsRecordsReady");
-            // One route's record is the peers'.
-            if ready == routes - 1 {
-                break;
+            let status = self
+                .lab
+                .cluster
+                .field("CloudflareTunnel", TUNNEL, "/status");
+            let ready = &status["dnsRecordsReady"];
+            if *ready == wanted && self.lab.cloudflare().record_names().len() == self.routes {
+                return;
             }
             assert!(
                 started.elapsed() < PATIENCE * 20,
-                "only {ready} records are ready"
+                "{ready} records are ready"
             );
             sleep(Duration::from_millis(200));
         }
-        println!("and their records ready after {:.0?}", started.elapsed());
-        self.stop(Contender::Edgepod);
     }
 
     fn apply_routes_up_to(&self, end: usize) {
@@ -137,9 +169,7 @@ impl Stage {
             for first in self.routes..self.routes + WRITERS {
                 threads.spawn(move || {
                     for number in (first..end).step_by(WRITERS) {
-                        let name = route(number);
-                        self.lab.service(&name, pod(number));
-                        self.point(&name, &name);
+                        self.add_route(number);
                     }
                 });
             }
@@ -148,21 +178,21 @@ impl Stage {
 
     /// Starts a contender with nothing saved from an earlier start. Returns when it did so.
     pub fn start(&mut self, who: Contender) -> Instant {
-        let mut proxy = match who {
+        let proxy = match who {
             Contender::Edgepod => {
                 let started = Instant::now();
                 self.lab.start();
                 return started;
             }
-            Contender::Traefik => contender::traefik(&self.lab),
-            Contender::Static => contender::static_envoy(&self.lab, self.routes),
+            Contender::Traefik => Some(contender::traefik(&self.lab, self.traefik_file.as_ref())),
+            Contender::Static => Some(contender::static_envoy(&self.lab, self.routes)),
+            Contender::Alone => None,
         };
         let log = self.lab.path("peer.log");
         let started = Instant::now();
-        self.peer = vec![
-            Process::start(&mut proxy, &log),
-            Process::start(&mut self.peer_cloudflared, &log),
-        ];
+        self.peer = Vec::from_iter(proxy.map(|mut proxy| Process::start(&mut proxy, &log)));
+        self.peer
+            .push(Process::start(&mut self.peer_cloudflared, &log));
         started
     }
 
@@ -180,13 +210,17 @@ impl Stage {
     }
 
     pub fn await_answer(&self, address: SocketAddr, route: &str) {
+        self.await_reply(address, route, |reply| reply.status == 200);
+    }
+
+    pub fn await_reply(&self, address: SocketAddr, route: &str, is_due: impl Fn(&Reply) -> bool) {
         let started = Instant::now();
         loop {
             let reply = self
                 .lab
                 .runtime
                 .block_on(fetch(address, get(&host(route), "/")));
-            if reply.status == 200 {
+            if is_due(&reply) {
                 return;
             }
             assert!(

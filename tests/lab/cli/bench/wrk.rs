@@ -14,11 +14,22 @@ pub struct Load {
 }
 
 pub fn load(address: SocketAddr, host: &str, connections: usize, time: Duration) -> Load {
+    load_with(&[], address, host, connections, time)
+}
+
+pub fn load_with(
+    headers: &[&str],
+    address: SocketAddr,
+    host: &str,
+    connections: usize,
+    time: Duration,
+) -> Load {
     let mut wrk = Command::new(tool("wrk"));
     wrk.args(["--threads=1", "--timeout=10s"])
         .arg(format!("--connections={connections}"))
         .arg(format!("--duration={}s", time.as_secs()))
         .arg(format!("--header=Host: {host}"))
+        .args(headers.iter().map(|header| format!("--header={header}")))
         .arg(format!("http://{address}/"));
     let report = output(&mut wrk);
 
