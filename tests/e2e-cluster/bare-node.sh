@@ -137,6 +137,9 @@ check "with its Access application deleted, the node itself refuses" is_turned_a
 check "enroll makes the application again" enroll
 copy_node_files
 expect "the unit follows the new files, and SSH is back" logs_in
+# Until it has left, the connector with the deleted application's audience refuses its share of the logins.
+has_one_connector() { [ "$(at_console pgrep --count --parent "$(unit_process)" --exact cloudflared)" = 1 ]; }
+expect "and its old connector leaves" has_one_connector
 
 ## The cluster is made over that SSH, and has a tunnel token alone.
 

@@ -5,7 +5,9 @@ source tests/e2e-cluster/helpers.sh
 old=target/last-release
 old_image=localhost/edgepod:$(sed -n 's/^appVersion: //p' $old/charts/edgepod/Chart.yaml)
 
-writes() { curl -fsS "http://$ip:8083/"; }
+# The last release takes the flags that Cloudflare adds to a tunnel's rules for drift, and so writes the same rules
+# again at each resync, with or without an upgrade. Every write of today's release counts.
+writes() { curl -fsS "http://$ip:8083/" | grep -vx "PUT .*/configurations edgepod/${old_image##*:}"; }
 wrote_nothing() { writes | diff "$work/writes" -; }
 runs_only() { [ "$(own get pods -o 'jsonpath={range .items[*]}{.spec.containers[0].image}{"\n"}{end}' | sort -u)" = "$1" ]; }
 revision() { helm status edgepod --namespace edgepod-system | sed -n 's/^REVISION: //p'; }

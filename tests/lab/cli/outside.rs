@@ -12,7 +12,7 @@ use tokio::signal::unix::{SignalKind, signal};
 const API_PORT: u16 = 8081;
 const EDGE_PORT: u16 = 7844;
 const VISITORS_PORT: u16 = 8082;
-/// At this port a test can read each call to the API that was not a read, one a line.
+/// At this port a test can read each call to the API that was not a read, and who made it.
 const WRITES_PORT: u16 = 8083;
 /// At this port it can read every call, reads included.
 const CALLS_PORT: u16 = 8084;
@@ -38,7 +38,7 @@ pub fn run(runtime: &Runtime, folder: &Path, ip: IpAddr) -> anyhow::Result<()> {
     // The last release, from which one run upgrades, sends no User-Agent.
     cloudflare.state().access.admits_nameless_clients = true;
     rotate_keys_on_signal(runtime, cloudflare.clone())?;
-    let _writes = serve_lines(runtime, at_port(WRITES_PORT), cloudflare, State::writes);
+    let _writes = serve_lines(runtime, at_port(WRITES_PORT), cloudflare, writes);
     let _calls = serve_lines(runtime, at_port(CALLS_PORT), cloudflare, calls);
     let _connections = serve_lines(runtime, at_port(CONNECTIONS_PORT), cloudflare, connections);
     let dns = UdpSocket::bind(at_port(53))?;
@@ -56,6 +56,13 @@ fn rotate_keys_on_signal(runtime: &Runtime, cloudflare: Cloudflare) -> std::io::
         }
     });
     Ok(())
+}
+
+fn writes(state: &State) -> Vec<String> {
+    let writes = state.log.iter().filter(|call| call.method != "GET");
+    writes
+        .map(|call| format!("{} {} {}", call.method, call.path, call.user_agent))
+        .collect()
 }
 
 fn calls(state: &State) -> Vec<String> {

@@ -123,6 +123,7 @@ pub struct Call {
     /// The path with its query, and without `/client/v4`.
     pub path: String,
     pub token: String,
+    pub user_agent: String,
     pub body: Value,
     pub status: u16,
     pub at: Instant,

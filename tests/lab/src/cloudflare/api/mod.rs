@@ -214,6 +214,7 @@ fn read_call(request: &Request<Bytes>) -> Call {
             .strip_prefix("Bearer ")
             .unwrap_or_default()
             .into(),
+        user_agent: header_text(request.headers(), "user-agent").into(),
         body,
         status: 0,
         at: Instant::now(),
