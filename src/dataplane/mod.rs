@@ -34,6 +34,7 @@ use crate::model::{Model, Verdicts};
 use crate::socket;
 use crate::supervisor::admin::Admin;
 use crate::supervisor::connectors::{Connectors, States, Wanted};
+use crate::supervisor::drain::Leavers;
 use crate::supervisor::roster::Roster;
 use crate::supervisor::{Settings, envoy, process};
 use crate::telemetry::health::{self, Health};
@@ -179,6 +180,7 @@ impl DataPlane {
         wanted: watch::Receiver<Wanted>,
         stop: &CancellationToken,
     ) {
+        let leavers = Leavers::default();
         let connectors = Connectors {
             settings: settings.clone(),
             wanted,
@@ -187,6 +189,7 @@ impl DataPlane {
             roster: self.roster.clone(),
             last_id: self.connector_id.clone(),
             news: self.edge_news.clone(),
+            leavers: leavers.clone(),
             stop: stop.clone(),
         };
         let drained = CancellationToken::new();
@@ -197,8 +200,11 @@ impl DataPlane {
         };
         let signals = envoy::Signals {
             needed: self.needs_envoy.subscribe(),
-            stop,
-            drained: &drained,
+            shutdown: envoy::Shutdown {
+                stop,
+                leavers: &leavers,
+                drained: &drained,
+            },
         };
         let run_envoy = envoy::supervise(settings, &self.envoy, &self.roster, signals);
         tokio::join!(run_connectors, run_envoy);

@@ -1,5 +1,6 @@
 //! What the connectors' supervisor is told, and what it tells.
 
+use super::drain::Leavers;
 use super::roster::Roster;
 use super::{Settings, envoy};
 use crate::model::Connector;
@@ -24,5 +25,6 @@ pub struct Connectors {
     pub last_id: watch::Sender<Option<String>>,
     /// What the connectors have learnt of the edge, for each tunnel of which there is anything to say.
     pub news: watch::Sender<BTreeMap<String, EdgeNews>>,
+    pub leavers: Leavers,
     pub stop: CancellationToken,
 }

@@ -5,6 +5,7 @@ use super::cloudflared::Cloudflared;
 use crate::telemetry::children;
 use nix::sys::signal::Signal;
 use std::time::Duration;
+use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 
 /// Cloudflare sends requests for up to 2 s after a connection's goodbye, however sparse they are.
@@ -20,14 +21,34 @@ struct Counts {
     registrations: u64,
 }
 
-pub async fn drain(process: Cloudflared, limit: Duration) {
+/// The draining processes to which the edge may still send requests.
+#[derive(Clone, Default)]
+pub struct Leavers(watch::Sender<()>);
+
+/// One of the [`Leavers`], until it is dropped.
+pub type Leaver = watch::Receiver<()>;
+
+impl Leavers {
+    pub fn add(&self) -> Leaver {
+        self.0.subscribe()
+    }
+
+    pub async fn have_left(&self) {
+        self.0.closed().await;
+    }
+}
+
+pub async fn drain(process: Cloudflared, leaver: Leaver, limit: Duration) {
     process.child.signal(Signal::SIGTERM);
     // At the limit cloudflared closes its streams itself, which takes a moment.
-    timeout(limit + QUIET * 2, until_idle(&process)).await.ok();
+    timeout(limit + QUIET * 2, until_idle(&process, leaver))
+        .await
+        .ok();
     process.child.kill().await;
 }
 
-async fn until_idle(process: &Cloudflared) {
+async fn until_idle(process: &Cloudflared, leaver: Leaver) {
+    let mut leaver = Some(leaver);
     let mut last = Counts::default();
     let mut quiet_since = Instant::now();
     let mut gone_at = Instant::now();
@@ -45,6 +66,7 @@ async fn until_idle(process: &Cloudflared) {
                     quiet_since = Instant::now();
                 }
                 last = counts;
+                leaver.take_if(|_| counts.registrations > 0 && Instant::now() >= gone_at);
             }
         }
         if quiet_since.elapsed() >= QUIET && Instant::now() >= gone_at {

@@ -1,7 +1,7 @@
 //! Keeps one Envoy running for as long as there is anything to serve, and winds it down at the end.
 
 use super::admin::Admin;
-use super::drain::GOODBYE;
+use super::drain::{GOODBYE, Leavers};
 use super::liveness::{
     HUNG, HUNG_AFTER, HUNG_AFTER_WHILE_STARTING, RESTARTS, STABLE, Silence, probe_interval,
 };
@@ -44,8 +44,15 @@ pub struct State {
 pub struct Signals<'a> {
     /// Whether there is anything to serve.
     pub needed: watch::Receiver<bool>,
+    pub shutdown: Shutdown<'a>,
+}
+
+/// The steps by which a pod ends, in their order.
+#[derive(Clone, Copy)]
+pub struct Shutdown<'a> {
     /// The pod has been told to stop.
     pub stop: &'a CancellationToken,
+    pub leavers: &'a Leavers,
     /// The pod's connectors have finished.
     pub drained: &'a CancellationToken,
 }
@@ -59,9 +66,9 @@ pub async fn supervise(
 ) {
     let Signals {
         mut needed,
-        stop,
-        drained,
+        shutdown,
     } = signals;
+    let drained = shutdown.drained;
     loop {
         drained
             .run_until_cancelled(needed.wait_for(|needed| *needed))
@@ -78,7 +85,7 @@ pub async fn supervise(
         };
         while *needed.borrow() {
             let until_unneeded = needed.wait_for(|needed| !*needed).map(drop);
-            let pause = keeper.run_once(until_unneeded, stop, drained).await;
+            let pause = keeper.run_once(until_unneeded, shutdown).await;
             if drained.run_until_cancelled(sleep(pause)).await.is_none() {
                 return;
             }
@@ -100,8 +107,7 @@ impl Keeper<'_> {
     async fn run_once(
         &mut self,
         until_unneeded: impl Future<Output = ()>,
-        stop: &CancellationToken,
-        drained: &CancellationToken,
+        shutdown: Shutdown<'_>,
     ) -> Duration {
         let settings = self.settings;
         let label = Label::new("envoy");
@@ -119,7 +125,7 @@ impl Keeper<'_> {
 
         self.note_not_serving(Some(child.pid.as_raw()), &label);
         let ending = tokio::select! {
-            () = wind_down(settings, stop, drained) => None,
+            () = wind_down(settings, shutdown) => None,
             () = until_unneeded => None,
             ending = child.ended() => Some(ending),
             () = self.probe_until_hung(&child) => Some(HUNG.into()),
@@ -229,16 +235,18 @@ fn write_bootstrap(settings: &Settings) -> io::Result<PathBuf> {
     Ok(path)
 }
 
-/// Waits for `stop`, and returns when Envoy can be killed.
+/// Waits for the pod to be told to stop, and returns when Envoy can be killed.
 ///
 /// During an upgrade or a drain, another pod listens on the same ports, and the kernel gives this
 /// Envoy some of that pod's cloudflared's connections. So Envoy stops accepting soon after this
 /// pod's own cloudflared has left, and finishes what it has.
-async fn wind_down(settings: &Settings, stop: &CancellationToken, drained: &CancellationToken) {
-    stop.cancelled().await;
+async fn wind_down(settings: &Settings, shutdown: Shutdown<'_>) {
+    shutdown.stop.cancelled().await;
     let admin = Admin::of(settings);
     let deadline = Instant::now() + settings.drain_timeout;
-    drained.run_until_cancelled(sleep(GOODBYE)).await;
+    shutdown.drained.run_until_cancelled(sleep(GOODBYE)).await;
+    // A cloudflared that is young, or short of CPU, takes longer to leave.
+    shutdown.leavers.have_left().await;
 
     // The kernel resets a connection that is waiting to be accepted when the port closes. So the
     // port closes first, while connections are still reused and hardly any is opened.
@@ -250,7 +258,7 @@ async fn wind_down(settings: &Settings, stop: &CancellationToken, drained: &Canc
     admin.ask(Method::POST, "/healthcheck/fail").await;
     sleep(SETTLE).await;
 
-    drained.cancelled().await;
+    shutdown.drained.cancelled().await;
     until_idle(&admin, deadline).await;
 }
 

@@ -6,7 +6,7 @@
 pub mod admin;
 mod cloudflared;
 pub mod connectors;
-mod drain;
+pub mod drain;
 pub mod envoy;
 mod liveness;
 mod output;

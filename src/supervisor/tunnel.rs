@@ -245,7 +245,8 @@ impl Tunnel {
 
     fn drain(&mut self, process: Cloudflared) {
         let limit = self.shared.settings.drain_timeout;
-        self.draining.spawn(drain(process, limit));
+        let leaver = self.shared.leavers.add();
+        self.draining.spawn(drain(process, leaver, limit));
     }
 
     fn report_running(&self) {

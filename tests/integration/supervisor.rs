@@ -69,6 +69,27 @@ fn sigterm_leaves_the_edge_lets_a_request_finish_and_exits_at_once() {
 }
 
 #[test]
+fn a_pod_that_is_stopped_young_serves_until_its_last_connection_has_left() {
+    let mut lab = running();
+    let _app = lab.backend("app");
+    lab.publish("app", "app.example.com", "app");
+    lab.stop();
+    settles(|| lab.cloudflare().live_connectors(), 0);
+
+    // cloudflared opens a connection each second, and SIGTERM does not stop that.
+    lab.start();
+    lab.expect("app.example.com", "app");
+    lab.process().signal(Signal::SIGTERM);
+    let connector = child(&lab, "cloudflared");
+    while is_running(connector) {
+        // With no other pod, the edge answers 530 whenever it has no connection.
+        let status = lab.get("app.example.com").status;
+        assert!(matches!(status, 200 | 530), "{status}");
+        sleep(Duration::from_millis(20));
+    }
+}
+
+#[test]
 fn it_is_a_correct_pid_1() {
     let mut lab = running();
     let children = [child(&lab, "envoy"), child(&lab, "cloudflared")];
