@@ -142,7 +142,7 @@ impl<'a> Builder<'a> {
                 ca_bundle: &machine.ca_bundle,
             },
             sharing: Sharing::new(model, &previous.sharing, Instant::now()),
-            backend_buffer: hoarding::backend_buffer(model),
+            backend_buffer: hoarding::backend_buffer(model, machine),
             twinned: HashSet::new(),
             clusters: Draft::after(&previous.clusters),
             endpoints: Draft::after(&previous.endpoints),

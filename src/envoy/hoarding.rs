@@ -35,11 +35,12 @@ struct Buffers {
 }
 
 impl Buffers {
-    /// With less on the LAN, each read from a backend would fill the buffer, and stopping and resuming
-    /// would slow a transfer by a quarter. Through a tunnel, cloudflared sets the pace.
-    fn for_clients(clients: Clients) -> Self {
+    /// With less than 1 MiB on the LAN, stopping and resuming slow a download. A pod with a memory
+    /// limit bears that, since a flood would fill such buffers. Through a tunnel, cloudflared sets the pace.
+    fn for_clients(clients: Clients, machine: &Machine) -> Self {
         let (in_envoy, in_kernel) = match clients {
-            Clients::Lan => (1 << 20, 256 << 10),
+            Clients::Lan if machine.memory_limit.is_none() => (1 << 20, 1 << 20),
+            Clients::Lan => (512 << 10, 256 << 10),
             Clients::Tunnel | Clients::Rescue => (160 << 10, 128 << 10),
         };
         Self {
@@ -50,15 +51,17 @@ impl Buffers {
 }
 
 /// How much Envoy holds of what passes between it and a backend. That is also the most that it reads
-/// at a time, so it follows the fastest clients that the pod has.
-pub fn backend_buffer(model: &Model) -> u32 {
+/// at a time, so it follows the fastest clients. But the tunnel's stalled downloads hold it too, and a
+/// pod with a memory limit has no room for that.
+pub fn backend_buffer(model: &Model, machine: &Machine) -> u32 {
     let mut origins = model.listeners.values().map(|listener| &listener.origin);
-    let fastest = if origins.all(model::Origin::is_fed_by_cloudflared) {
-        Clients::Tunnel
-    } else {
+    let serves_lan = origins.any(|origin| !origin.is_fed_by_cloudflared());
+    let pace_setter = if serves_lan && machine.memory_limit.is_none() {
         Clients::Lan
+    } else {
+        Clients::Tunnel
     };
-    Buffers::for_clients(fastest).in_envoy
+    Buffers::for_clients(pace_setter, machine).in_envoy
 }
 
 pub fn limit_backend(cluster: &mut Cluster, buffer: u32, machine: &Machine) {
@@ -97,9 +100,9 @@ pub fn limit_requests(table: &mut RouteConfiguration, origin: &model::Origin, ma
     }
 }
 
-pub fn limit_clients(encoded: &mut Listener, listener: &model::Listener) {
+pub fn limit_clients(encoded: &mut Listener, listener: &model::Listener, machine: &Machine) {
     let clients = Clients::of(&encoded.name, listener);
-    let buffers = Buffers::for_clients(clients);
+    let buffers = Buffers::for_clients(clients, machine);
     encoded.stat_prefix = statistics(&encoded.name, clients);
     encoded.per_connection_buffer_limit_bytes = number(buffers.in_envoy);
     encoded.listener_filters_timeout = seconds(GREETING_SECONDS);
@@ -142,4 +145,31 @@ pub fn statistics(listener_name: &str, clients: Clients) -> String {
 /// The setting of Envoy's runtime that limits a listener's connections.
 pub fn connection_limit_key(listener_name: &str) -> String {
     format!("envoy.resource_limits.listener.{listener_name}.connection_limit")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{Key, Kind, Origin};
+
+    #[test]
+    fn only_a_pod_with_the_lan_and_no_memory_limit_has_large_buffers() {
+        let cases = [
+            (Origin::Pod(80), None, 1 << 20),
+            (Origin::Pod(80), Some(256 << 20), 160 << 10),
+            (Origin::Loopback(17610), None, 160 << 10),
+        ];
+        for (origin, memory_limit, expected) in cases {
+            let listener = model::Listener::new(Key::new("a", "b").of(Kind::EdgePod), origin);
+            let model = Model {
+                listeners: [("only".into(), listener)].into(),
+                ..Model::default()
+            };
+            let machine = Machine {
+                memory_limit,
+                ..Machine::default()
+            };
+            assert_eq!(backend_buffer(&model, &machine), expected);
+        }
+    }
 }

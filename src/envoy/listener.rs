@@ -59,7 +59,7 @@ pub fn tcp(
         let inspector = listener_filter("tls_inspector", pack_any(TlsInspector::default()));
         encoded.listener_filters.push(inspector);
     }
-    hoarding::limit_clients(&mut encoded, listener);
+    hoarding::limit_clients(&mut encoded, listener, machine);
     encoded
 }
 
