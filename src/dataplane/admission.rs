@@ -3,7 +3,7 @@
 //! A WebSocket costs the pod little, a stalled download ten times as much, and no one can tell at
 //! the start which a connection will be. So under a memory limit, a listener may gain only as many
 //! as the free memory could carry if all of them hoarded. Each second that is worked out anew from
-//! what they really took. The rescue path has no limit.
+//! what they really took, once they have had the time to take it. The rescue path has no limit.
 
 use super::DataPlane;
 use crate::envoy::hoarding;
@@ -12,13 +12,15 @@ use crate::model::{Clients, Model, Origin};
 use crate::supervisor::admin::Admin;
 use crate::telemetry::{children, logs::OnChange};
 use nix::sys::resource::{Resource, getrlimit};
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::time::Duration;
 use tokio::time::timeout;
 
 const INTERVAL: Duration = Duration::from_secs(1);
 /// What a connection that hoards is reckoned to cost in Envoy, cloudflared and the kernel together.
 const HOARDERS_BYTES: u64 = 1 << 20;
+/// On a busy machine a stalled download takes some seconds to fill its buffers.
+const INTERVALS_TO_FILL: usize = 3;
 const OPEN_CONNECTIONS: &str = "downstream_cx_active";
 const WAITING_FOR_CLIENTS: &str = "http.http.downstream_cx_tx_bytes_buffered";
 /// For each byte that waits in Envoy, about so many wait in the sockets before it and after it.
@@ -89,6 +91,22 @@ impl Share {
     }
 }
 
+/// How many connections were open at each of the last readings, oldest first.
+#[derive(Default)]
+struct History(VecDeque<u64>);
+
+impl History {
+    /// Notes a reading. Returns how many of the connections may not show their whole cost yet.
+    fn newcomers(&mut self, open: u64) -> u64 {
+        let fewest = self.0.iter().copied().min().unwrap_or(open);
+        if self.0.len() == INTERVALS_TO_FILL {
+            self.0.pop_front();
+        }
+        self.0.push_back(open);
+        open.saturating_sub(fewest)
+    }
+}
+
 /// By the name of the listener.
 type Limits = BTreeMap<String, u64>;
 
@@ -101,6 +119,7 @@ pub async fn run(plane: &DataPlane, admin: &Admin) {
     let mut envoy = plane.envoy.subscribe();
     let mut log = OnChange::default();
     let mut in_force = Limits::new();
+    let mut history = History::default();
     loop {
         if timeout(INTERVAL, envoy.changed()).await.is_ok() {
             // A new Envoy has no limits.
@@ -119,7 +138,7 @@ pub async fn run(plane: &DataPlane, admin: &Admin) {
         };
         warn_if_short(&mut log, means.memory);
         let wanted = match &*plane.desired.borrow() {
-            Some(model) => limits(model, &statistics, means),
+            Some(model) => limits(model, &statistics, means, &mut history),
             None => continue,
         };
         if send_changes(admin, &in_force, &wanted).await.is_some() {
@@ -161,11 +180,16 @@ fn warn_if_short(log: &mut OnChange, memory: Option<Usage>) {
     ));
 }
 
-fn limits(model: &Model, statistics: &str, means: Means) -> Limits {
+fn limits(model: &Model, statistics: &str, mut means: Means, history: &mut History) -> Limits {
     let counts: HashMap<&str, u64> = children::envoy_figures(statistics).collect();
+    let open_by_share = SHARES.map(|share| open_connections(model, &counts, share.clients));
+    let all_open = open_by_share.iter().flat_map(BTreeMap::values).sum();
+    if let Some(usage) = &mut means.memory {
+        usage.held += history.newcomers(all_open) * HOARDERS_BYTES;
+    }
+
     let mut limits = Limits::new();
-    for share in &SHARES {
-        let open = open_connections(model, &counts, share.clients);
+    for (share, open) in SHARES.iter().zip(open_by_share) {
         let room = share.room(open.values().sum(), means);
         for (name, open) in open {
             limits.insert(name.into(), share.fewest.max(open + room));
@@ -220,7 +244,7 @@ mod tests {
     ];
 
     /// The limits of the two LAN ports and of the tunnel. The rescue path must have none.
-    fn limits_with(open: [u64; 3], means: Means) -> Vec<u64> {
+    fn limits_with(open: [u64; 3], means: Means, history: &mut History) -> Vec<u64> {
         let mut model = Model::default();
         let mut statistics = String::new();
         for ((name, origin), open) in LISTENERS.into_iter().zip(open.into_iter().chain([9])) {
@@ -229,7 +253,20 @@ mod tests {
             statistics += &format!("listener.{scope}.{OPEN_CONNECTIONS}: {open}\n");
             model.listeners.insert(name.into(), listener);
         }
-        limits(&model, &statistics, means).into_values().collect()
+        limits(&model, &statistics, means, history)
+            .into_values()
+            .collect()
+    }
+
+    fn holding(mebibytes: u64) -> Means {
+        Means {
+            descriptors: 1 << 20,
+            machines_memory: 16 << 30,
+            memory: Some(Usage {
+                held: mebibytes << 20,
+                limit: 400 << 20,
+            }),
+        }
     }
 
     #[test]
@@ -238,14 +275,6 @@ mod tests {
             descriptors,
             machines_memory: 16 << 30,
             memory: None,
-        };
-        let holding = |mebibytes: u64| Means {
-            descriptors: 1 << 20,
-            machines_memory: 16 << 30,
-            memory: Some(Usage {
-                held: mebibytes << 20,
-                limit: 400 << 20,
-            }),
         };
         let cases = [
             ([0, 0, 0], unlimited(1 << 20), [4096, 4096, 32_768]),
@@ -257,7 +286,16 @@ mod tests {
             ([100, 0, 300], holding(390), [100, 16, 300]),
         ];
         for (open, means, expected) in cases {
-            assert_eq!(limits_with(open, means), expected, "{open:?}");
+            let found = limits_with(open, means, &mut History::default());
+            assert_eq!(found, expected, "{open:?}");
         }
+    }
+
+    #[test]
+    fn connections_count_as_cheap_only_once_they_have_had_time_to_hoard() {
+        let history = &mut History::default();
+        let tunnels_limit = |open| limits_with([0, 0, open], holding(50), history)[2];
+        let found = [0, 230, 230, 230, 230].map(tunnels_limit);
+        assert_eq!(found, [230, 230, 230, 230, 460]);
     }
 }
