@@ -54,12 +54,17 @@ start_load app.example.com
 check "an upgrade with --reuse-values becomes Ready" upgrade_to_today --reuse-values
 expect "and reaches every pod" runs_only "$image"
 check "it keeps the last release's one replica" test "$(pod_count "$edge_pods")" = 1
+# The last release's proxies decide this figure, by how they leave. It is judged last, so that it hides nothing else.
+figures_of "upgrade from the last release, after a hand-off"
+cp "$work/load" "$work/as-old-proxies-left"
+start_load app.example.com
 check "one to the new defaults does too" upgrade_to_today --reset-then-reuse-values --set replicas=auto,handoff.controllerReplicas=auto
 expect "and gives each kind of pod a second node" is_handed_off
 expect "the edge pod too" is_a_pair "$edge_pods"
 check "it rolls back" roll_back_to "$before"
 expect "every pod" runs_only "$old_image"
 expect "every object is Ready" after_a_resync everything_is_ready
-lost_nothing "upgrade from the last release and roll back, after a hand-off"
+lost_nothing "another upgrade and a rollback to the last release, after a hand-off"
 check "with no fall-back" is 'HandedOff 0' '{.status.handoff.phase} {.status.handoff.fallBacks}' -n edgepod-system edgepod/edgepod
 check "nothing was written at Cloudflare" wrote_nothing
+check "the last release's proxies left without loss: $(cat "$work/as-old-proxies-left")" grep -q ' 0 failed' "$work/as-old-proxies-left"
