@@ -5,16 +5,14 @@
 //! parts of the [`Machine`] that never change.
 
 use super::cluster::{self, WeightedGroup};
+use super::hosts::{self, EncodedHosts};
 use super::policy::affinity::{self, Balancing};
 use super::policy::rate_limit;
 use super::policy::script::{self, Script};
 use super::shared::{self, Sharing};
 use super::table::Table;
-use super::{
-    Machine, access, failover, gate, hoarding, listener, route, table, tally, tls, uploads,
-};
+use super::{Machine, access, failover, gate, hoarding, listener, route, table, tls, uploads};
 use crate::model::chain::Chain;
-use crate::model::route::Route;
 use crate::model::upstream::{Transport, Upstream};
 use crate::model::{Listener, Model, Origin, fingerprint};
 use envoy_types::pb::envoy::config::cluster::v3::cluster::LbPolicy;
@@ -52,6 +50,7 @@ pub struct Config {
     pub secrets: Resources,
     pub filters: Resources,
     pub sharing: Sharing,
+    hosts: EncodedHosts,
 }
 
 impl Config {
@@ -103,12 +102,16 @@ impl<'a> Draft<'a> {
         inputs: &impl Hash,
         make: impl FnOnce() -> Message,
     ) {
+        self.add_packed(name, inputs, || pack_any(make()));
+    }
+
+    fn add_packed(&mut self, name: &str, inputs: &impl Hash, make: impl FnOnce() -> Any) {
         let version = fingerprint(inputs);
         let resource = match self.previous.get(name) {
             Some(previous) if previous.version == version => previous.clone(),
             _ => Resource {
                 version,
-                body: Arc::new(pack_any(make())),
+                body: Arc::new(make()),
             },
         };
         self.resources.insert(name.into(), resource);
@@ -123,6 +126,8 @@ struct Builder<'a> {
     backend_buffer: u32,
     /// The clusters that have a twin for uploads.
     twinned: HashSet<String>,
+    previous_hosts: &'a EncodedHosts,
+    hosts: EncodedHosts,
     clusters: Draft<'a>,
     endpoints: Draft<'a>,
     listeners: Draft<'a>,
@@ -144,6 +149,8 @@ impl<'a> Builder<'a> {
             sharing: Sharing::new(model, &previous.sharing, Instant::now()),
             backend_buffer: hoarding::backend_buffer(model, machine),
             twinned: HashSet::new(),
+            previous_hosts: &previous.hosts,
+            hosts: EncodedHosts::with_capacity(previous.hosts.len()),
             clusters: Draft::after(&previous.clusters),
             endpoints: Draft::after(&previous.endpoints),
             listeners: Draft::after(&previous.listeners),
@@ -164,6 +171,7 @@ impl<'a> Builder<'a> {
             secrets: self.secrets.resources,
             filters: self.filters.resources,
             sharing: self.sharing,
+            hosts: self.hosts,
         }
     }
 
@@ -174,7 +182,7 @@ impl<'a> Builder<'a> {
         for chain in &listener.chains {
             for share in chain.stream.iter().flatten() {
                 let addresses = match &share.upstream {
-                    Some(upstream) => self.addresses(upstream),
+                    Some(upstream) => addresses(self.model, upstream),
                     None => DISCARD,
                 };
                 let weight = share.weight;
@@ -201,24 +209,7 @@ impl<'a> Builder<'a> {
 
     fn add_route_tables(&mut self, name: &str, listener: &Listener) {
         for table in table::split(name, listener, self.model) {
-            let is_shared: Vec<bool> = table
-                .routes()
-                .map(|route| self.sharing.shared_backend(&route.rule).is_some())
-                .collect();
-            let upstreams = table.routes().flat_map(Route::upstreams);
-            let is_twinned: Vec<bool> = upstreams
-                .map(|upstream| self.needs_twin_for_uploads(upstream))
-                .collect();
-            let inputs = (&table, is_shared, is_twinned);
-            self.routes.add(&table.name, &inputs, || {
-                let mut encoded = route::configuration(&table, &self.sharing);
-                uploads::add_routes(&mut encoded, &self.twinned);
-                hoarding::limit_requests(&mut encoded, table.origin, self.machine);
-                if self.machine.tally_pipe.is_some() {
-                    tally::name_hosts(&mut encoded);
-                }
-                encoded
-            });
+            self.add_route_table(&table);
             self.add_policy_filters(&table);
         }
         // When the last coalescing host asks for a client certificate, the connections that are open
@@ -230,15 +221,39 @@ impl<'a> Builder<'a> {
         }
     }
 
+    fn add_route_table(&mut self, table: &Table) {
+        let mut encoder = hosts::Encoder {
+            machine: self.machine,
+            sharing: &self.sharing,
+            twinned: &self.twinned,
+            previous: self.previous_hosts,
+            encoded: &mut self.hosts,
+        };
+        let mut versions = Vec::new();
+        for (host, served) in &table.hosts {
+            let upstreams = served.routes.iter().flat_map(|route| route.upstreams());
+            let has_twins: Vec<bool> = upstreams
+                .map(|upstream| needs_twin_for_uploads(self.model, upstream))
+                .collect();
+            versions.push(encoder.add(&table.frame, host, served, &has_twins));
+        }
+        let inputs = (&table.frame, &versions, &table.misdirected);
+        self.routes
+            .add_packed(&table.frame.table_name, &inputs, || {
+                encoder.join(table, &versions)
+            });
+    }
+
     fn add_policy_filters(&mut self, table: &Table) {
-        let name = rate_limit::name(&table.name);
+        let origin = table.frame.origin;
+        let name = rate_limit::name(&table.frame.table_name);
         let limits = rate_limit::limits(table);
-        self.filters.add(&name, &(&limits, table.origin), || {
-            rate_limit::settings(&name, &limits, table.origin)
+        self.filters.add(&name, &(&limits, origin), || {
+            rate_limit::settings(&name, &limits, origin)
         });
 
         // Filters are sent before routes, so the routes that Envoy has may still need the script.
-        let name = script::name(&table.name);
+        let name = script::name(&table.frame.table_name);
         let script = if self.filters.was_made_from(&name, &Script::Loaded) {
             Script::Loaded
         } else {
@@ -298,18 +313,10 @@ impl<'a> Builder<'a> {
         let name = balancing.cluster_name(upstream);
         let silence = Some(self.machine.backend_silence);
         self.add_cluster(&name, upstream, balancing, silence);
-        if self.needs_twin_for_uploads(upstream) {
+        if needs_twin_for_uploads(self.model, upstream) {
             self.add_cluster(&uploads::cluster_name(&name), upstream, balancing, None);
             self.twinned.insert(name);
         }
-    }
-
-    fn needs_twin_for_uploads(&self, upstream: &Upstream) -> bool {
-        uploads::can_stall_connection(&upstream.transport) && self.can_fail_over(upstream)
-    }
-
-    fn can_fail_over(&self, upstream: &Upstream) -> bool {
-        self.addresses(upstream).len() > 1
     }
 
     fn add_cluster(
@@ -320,8 +327,8 @@ impl<'a> Builder<'a> {
         silence: Option<Duration>,
     ) {
         let transport = &upstream.transport;
-        let addresses = self.addresses(upstream);
-        let can_fail_over = self.can_fail_over(upstream);
+        let addresses = addresses(self.model, upstream);
+        let can_fail_over = can_fail_over(self.model, upstream);
         let certificates: Vec<_> = upstream
             .certificates()
             .map(|name| self.store.get(name))
@@ -360,11 +367,19 @@ impl<'a> Builder<'a> {
                 .add(name, &inputs, || shared::assignment(name, endpoints));
         }
     }
+}
 
-    fn addresses(&self, upstream: &Upstream) -> &'a [SocketAddr] {
-        match self.model.endpoints.get(&upstream.target) {
-            Some(addresses) => addresses,
-            None => &[],
-        }
+fn needs_twin_for_uploads(model: &Model, upstream: &Upstream) -> bool {
+    uploads::can_stall_connection(&upstream.transport) && can_fail_over(model, upstream)
+}
+
+fn can_fail_over(model: &Model, upstream: &Upstream) -> bool {
+    addresses(model, upstream).len() > 1
+}
+
+fn addresses<'a>(model: &'a Model, upstream: &Upstream) -> &'a [SocketAddr] {
+    match model.endpoints.get(&upstream.target) {
+        Some(addresses) => addresses,
+        None => &[],
     }
 }

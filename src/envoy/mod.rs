@@ -26,6 +26,7 @@ mod failure_page;
 pub mod gate;
 mod headers;
 pub mod hoarding;
+mod hosts;
 mod http;
 pub mod json;
 mod listener;

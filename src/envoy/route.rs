@@ -3,7 +3,7 @@
 use super::dialled::Dialled;
 use super::headers::Edits;
 use super::shared::{self, Sharing};
-use super::table::{Table, VirtualHost};
+use super::table::{Frame, Table, VirtualHost};
 use super::{
     access, action, addresses, client_certificate, failure_page, gate, hoarding, matcher, policy,
     retry,
@@ -17,21 +17,15 @@ use envoy_types::pb::google::protobuf::UInt64Value;
 
 const MISDIRECTED: u16 = 421;
 
-pub fn configuration(table: &Table, sharing: &Sharing) -> envoy::RouteConfiguration {
-    let mut virtual_hosts = Vec::new();
-    for (host, served) in &table.hosts {
-        virtual_hosts.push(served_host(host, served, table, sharing));
-    }
-    for host in &table.misdirected {
-        virtual_hosts.push(misdirected_host(host));
-    }
-    let edits = Edits::about_the_client(table.origin);
+/// All of a table but the hosts that it serves.
+pub fn without_served_hosts(table: &Table) -> envoy::RouteConfiguration {
+    let edits = Edits::about_the_client(table.frame.origin);
     let mut upstreams = table.routes().flat_map(Route::upstreams);
     let has_tls_backend = upstreams.any(|upstream| upstream.transport.tls.is_some());
     let notes = has_tls_backend.then(failure_page::note_of_failed_handshake);
     envoy::RouteConfiguration {
-        name: table.name.clone(),
-        virtual_hosts,
+        name: table.frame.table_name.clone(),
+        virtual_hosts: table.misdirected.iter().map(misdirected_host).collect(),
         ignore_port_in_host_matching: true,
         request_headers_to_remove: edits.remove,
         request_headers_to_add: edits.add,
@@ -45,10 +39,10 @@ pub fn configuration(table: &Table, sharing: &Sharing) -> envoy::RouteConfigurat
 /// A host's login is demanded by the virtual host, so it holds for every route, wherever that came
 /// from. Envoy lets a route's demand replace its host's, so under a login no route makes one. Only
 /// the steps for paths that the login leaves out waive it.
-fn served_host(
+pub fn served_host(
     host: &Host,
     served: &VirtualHost,
-    table: &Table,
+    frame: &Frame,
     sharing: &Sharing,
 ) -> envoy::VirtualHost {
     let mut virtual_host = empty_host(host);
@@ -61,8 +55,8 @@ fn served_host(
     let steps = lineup(served.login, &served.routes);
     virtual_host.routes.reserve_exact(steps.len());
     for step in &steps {
-        let mut encoded = unguarded_route(&step.route, table.dialled, sharing);
-        add_demands(&step.route.rule, table.origin, &mut encoded);
+        let mut encoded = unguarded_route(&step.route, frame.dialled, sharing);
+        add_demands(&step.route.rule, frame.origin, &mut encoded);
         match (served.login, step.login) {
             (None, Some(guard)) => access::demand(guard, &mut encoded.typed_per_filter_config),
             (Some(_), None) => access::waive(&mut encoded.typed_per_filter_config),
@@ -74,7 +68,7 @@ fn served_host(
         }
         let refusal = client_certificate::demand(&step.route.rule, &mut encoded);
         virtual_host.routes.extend(refusal);
-        let with_twins = policy::routes(&step.route.rule, encoded, table);
+        let with_twins = policy::routes(&step.route.rule, encoded, frame);
         virtual_host.routes.extend(with_twins);
     }
     for route in &mut virtual_host.routes {

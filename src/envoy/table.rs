@@ -13,18 +13,24 @@ use std::collections::BTreeMap;
 const FEW_CHAINS: usize = 64;
 
 /// All that one route table is made from.
-#[derive(Hash)]
 pub struct Table<'a> {
-    pub name: String,
+    pub frame: Frame<'a>,
+    pub hosts: BTreeMap<&'a Host, VirtualHost<'a>>,
+    /// Hosts that belong to connections with another server name.
+    pub misdirected: Vec<Host>,
+}
+
+/// All that a virtual host may know of its table. It says nothing of the other hosts, so that a
+/// change to one leaves the rest as they were encoded.
+#[derive(Hash)]
+pub struct Frame<'a> {
+    pub table_name: String,
     pub origin: &'a Origin,
     /// A tunnel has none, since its visitors come by port 80 or by 443.
     pub dialled: Option<Dialled>,
     pub is_secure: bool,
     /// Where the same Gateway, or the LAN path, speaks HTTPS. Only a plain table has it.
     pub https_port: Option<u16>,
-    pub hosts: BTreeMap<&'a Host, VirtualHost<'a>>,
-    /// Hosts that belong to connections with another server name.
-    pub misdirected: Vec<Host>,
 }
 
 #[derive(Default, Hash)]
@@ -36,12 +42,15 @@ pub struct VirtualHost<'a> {
 impl<'a> Table<'a> {
     fn empty(listener_name: &str, listener: &'a Listener, chain: Option<&Chain>) -> Self {
         let is_secure = chain.is_some();
-        Self {
-            name: name(listener_name, chain),
+        let frame = Frame {
+            table_name: name(listener_name, chain),
             origin: &listener.origin,
             dialled: listener.port.map(|port| Dialled { port, is_secure }),
             is_secure,
             https_port: None,
+        };
+        Self {
+            frame,
             hosts: BTreeMap::new(),
             misdirected: Vec::new(),
         }
@@ -79,7 +88,7 @@ pub fn split<'a>(listener_name: &str, listener: &'a Listener, model: &Model) -> 
     if listener.chains.is_empty() {
         let mut table = Table::empty(listener_name, listener, None);
         table.hosts = hosts;
-        table.https_port = https_port(listener, model);
+        table.frame.https_port = https_port(listener, model);
         return vec![table];
     }
 

@@ -25,7 +25,7 @@ mod variables;
 
 use super::headers;
 use super::proto::{duration, from_ads, inline, number};
-use super::table::Table;
+use super::table::{Frame, Table};
 use crate::model::policy::{Answer, Policy};
 use crate::model::route::Rule;
 use envoy_types::pb::envoy::config::core::v3::{ExtensionConfigSource, TypedExtensionConfig};
@@ -56,25 +56,25 @@ pub fn shaping_filter() -> HttpFilter {
 
 /// Applies the rule's policy to its route, and returns that after its twins. The route must have all
 /// of its guards by now, since the twins copy them.
-pub fn routes(rule: &Rule, mut route: Route, table: &Table) -> Vec<Route> {
+pub fn routes(rule: &Rule, mut route: Route, frame: &Frame) -> Vec<Route> {
     let Some(policy) = &rule.policy else {
         return vec![route];
     };
-    let mut routes = https::redirects(policy, &route, table);
+    let mut routes = https::redirects(policy, &route, frame);
 
-    rate_limit::apply(rule, policy, &mut route, table);
-    shape(rule, policy, &mut route, table);
+    rate_limit::apply(rule, policy, &mut route, frame);
+    shape(rule, policy, &mut route, frame);
     let mut twins = affinity::twins(rule, policy, &route);
     twins.push(route);
     for twin in twins {
-        routes.extend(body_limit::routes(policy, twin, table.origin));
+        routes.extend(body_limit::routes(policy, twin, frame.origin));
     }
     routes
 }
 
 /// Encodes what happens to a request that passes, and to its response.
-fn shape(rule: &Rule, policy: &Policy, route: &mut Route, table: &Table) {
-    let mut variables = Variables::new(rule, table.origin);
+fn shape(rule: &Rule, policy: &Policy, route: &mut Route, frame: &Frame) {
+    let mut variables = Variables::new(rule, frame.origin);
     let mut wishes = Wishes::about_logging(policy);
 
     if let Some(answer) = &policy.answer {
@@ -101,7 +101,7 @@ fn shape(rule: &Rule, policy: &Policy, route: &mut Route, table: &Table) {
         wishes.idempotent_retry_on = retries::apply(rule, policy, forwarding);
         steps = rewrite::steps(policy, forwarding);
     }
-    wishes.affinity = affinity::apply(rule, policy, route, table.origin);
+    wishes.affinity = affinity::apply(rule, policy, route, frame.origin);
     wishes.error_pages = error_pages::wishes(rule, policy);
 
     let mut filters = compression::filters(policy);
@@ -113,7 +113,7 @@ fn shape(rule: &Rule, policy: &Policy, route: &mut Route, table: &Table) {
 
     wishes.rewrite_steps = steps;
     wishes.variables = variables.into_wishes();
-    script::ask(&wishes, route, table);
+    script::ask(&wishes, route, frame);
 }
 
 fn answer_with(answer: &Answer, route: &mut Route, variables: &mut Variables) {

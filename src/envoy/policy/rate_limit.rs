@@ -7,7 +7,7 @@
 use super::{METADATA, discovered_filter};
 use crate::envoy::headers::CONNECTING_IP;
 use crate::envoy::proto::{duration, number, per_million, text_value};
-use crate::envoy::table::Table;
+use crate::envoy::table::{Frame, Table};
 use crate::model::Origin;
 use crate::model::policy::{Policy, RateLimit};
 use crate::model::route::Rule;
@@ -79,7 +79,7 @@ pub fn settings(
     }
 }
 
-pub(super) fn apply(rule: &Rule, policy: &Policy, route: &mut Route, table: &Table) {
+pub(super) fn apply(rule: &Rule, policy: &Policy, route: &mut Route, frame: &Frame) {
     if policy.rate_limits.is_empty() {
         return;
     }
@@ -93,7 +93,7 @@ pub(super) fn apply(rule: &Rule, policy: &Policy, route: &mut Route, table: &Tab
         ..Default::default()
     });
     let filters = &mut route.typed_per_filter_config;
-    filters.insert(name(&table.name), turned_on);
+    filters.insert(name(&frame.table_name), turned_on);
 }
 
 fn key(limit: &RateLimit) -> String {

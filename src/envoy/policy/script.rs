@@ -6,7 +6,7 @@ use super::error_pages::Pages;
 use super::rewrite::Step;
 use super::variables::Lookup;
 use crate::envoy::proto::{flag, inline};
-use crate::envoy::table::Table;
+use crate::envoy::table::{Frame, Table};
 use crate::model::policy::{Affinity, Policy};
 use envoy_types::pb::envoy::config::core::v3::TypedExtensionConfig;
 use envoy_types::pb::envoy::config::route::v3::Route;
@@ -114,7 +114,7 @@ pub fn settings(name: &str, script: Script) -> TypedExtensionConfig {
 }
 
 /// Turns the script on for the route, if there is anything for it to do.
-pub(super) fn ask(wishes: &Wishes, route: &mut Route, table: &Table) {
+pub(super) fn ask(wishes: &Wishes, route: &mut Route, frame: &Frame) {
     let Some(Kind::StructValue(context)) = convert(serde_json::json!(wishes)) else {
         return;
     };
@@ -123,7 +123,7 @@ pub(super) fn ask(wishes: &Wishes, route: &mut Route, table: &Table) {
         ..Default::default()
     });
     let filters = &mut route.typed_per_filter_config;
-    filters.insert(name(&table.name), config);
+    filters.insert(name(&frame.table_name), config);
 }
 
 /// Leaves out whatever is null, false or an empty collection.
