@@ -101,7 +101,8 @@ impl Proxy<'_> {
                         self.admitted.send_replace(true);
                     }
                     known_version = reply.version;
-                    if let Some(model) = reply.model {
+                    let known = self.model.borrow().clone();
+                    if let Some(model) = reply.into_model(known) {
                         self.model.send_replace(Some(model));
                     }
                 }

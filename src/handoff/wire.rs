@@ -9,6 +9,7 @@
 //! what it reads in its [`ModelRequest`], and [`ModelRequest::restrict`] deals with the rest.
 
 use crate::model::child::Child;
+use crate::model::difference::Difference;
 use crate::model::edge_news::EdgeNews;
 use crate::model::matcher::PathMatch;
 use crate::model::route::Route;
@@ -33,7 +34,7 @@ pub const LONG_POLL: Duration = Duration::from_secs(3);
 /// How many unreachable backends one report may name.
 pub const MAX_UNREACHABLE: usize = 256;
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct ModelRequest {
     /// The version of the model that the proxy has, or 0 if it has been sent none.
@@ -44,6 +45,8 @@ pub struct ModelRequest {
     pub reads_guards: bool,
     /// Whether the proxy knows a rule's policy, and a route's closed paths.
     pub reads_policies: bool,
+    /// Whether the proxy knows a reply's differences.
+    pub reads_differences: bool,
 }
 
 impl ModelRequest {
@@ -54,7 +57,13 @@ impl ModelRequest {
             reads_chains: true,
             reads_guards: true,
             reads_policies: true,
+            reads_differences: true,
         }
+    }
+
+    /// Differences are between whole models, so they are no use to a proxy that is sent less.
+    pub fn reads_everything(&self) -> bool {
+        *self == Self::after(self.known)
     }
 
     /// Makes `model` safe for the proxy that sent this request.
@@ -122,8 +131,24 @@ fn close_routes(model: &mut Model, is_guarded: impl Fn(&Route) -> bool) {
 #[serde(default)]
 pub struct ModelReply {
     pub version: u64,
-    /// The model is left out if the proxy already has this version.
+    /// The model is left out if the proxy already has this version, or is sent differences.
     pub model: Option<Arc<Model>>,
+    /// Applied in order, these lead from the proxy's version to this one.
+    pub differences: Vec<Arc<Difference>>,
+}
+
+impl ModelReply {
+    /// The new model of a proxy that had `known`, if there is one.
+    pub fn into_model(self, known: Option<Arc<Model>>) -> Option<Arc<Model>> {
+        if self.differences.is_empty() {
+            return self.model;
+        }
+        let mut model = known?;
+        for difference in &self.differences {
+            model = Arc::new(difference.apply_to(&model));
+        }
+        Some(model)
+    }
 }
 
 /// How a proxy is doing. The canary sends an empty one.

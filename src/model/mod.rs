@@ -3,6 +3,7 @@
 pub mod annotations;
 pub mod chain;
 pub mod child;
+pub mod difference;
 pub mod dns;
 pub mod edge_news;
 pub mod fault;

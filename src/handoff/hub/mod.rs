@@ -3,18 +3,19 @@
 //!
 //! The controller gives the hub the models to hand out, and asks it what it has heard. A request
 //! passes through three files: `server` takes it, `authentication` says who sent it, and `reports`
-//! remembers what it said.
+//! remembers what it said. `versions` says how much of a model a proxy must be sent.
 
 mod authentication;
 mod reports;
 mod server;
+mod versions;
 
 use super::reach;
 use super::wire::{self, ModelReply, ModelRequest, Report};
 use crate::channel;
 use crate::model::child::Child;
 use crate::model::edge_news::EdgeNews;
-use crate::model::{Fault, Key, Model, Verdicts, fingerprint, upstream::ServicePort};
+use crate::model::{Fault, Key, Model, Verdicts, upstream::ServicePort};
 use crate::supervisor::uplink::{Sensor, Uplink};
 use authentication::Authenticator;
 use reports::Reports;
@@ -24,6 +25,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
+use versions::VersionedModel;
 
 /// After a start or an outage, clients get this long to find this pod again.
 const GRACE: Duration = Duration::from_secs(15);
@@ -49,19 +51,9 @@ pub struct Briefing {
     pub models: BTreeMap<Key, VersionedModel>,
 }
 
-#[derive(Clone)]
-pub struct VersionedModel {
-    version: u64,
-    model: Arc<Model>,
-}
-
 impl Briefing {
     pub fn add(&mut self, tunnel: Key, model: Model) {
-        let versioned = VersionedModel {
-            version: fingerprint(&model),
-            model: Arc::new(model),
-        };
-        self.models.insert(tunnel, versioned);
+        self.models.insert(tunnel, VersionedModel::new(model));
     }
 }
 
@@ -124,7 +116,12 @@ impl Hub {
     }
 
     /// Replaces what is offered, and forgets the proxies of tunnels that no longer have a model.
-    pub fn brief(&self, briefing: Briefing) {
+    pub fn brief(&self, mut briefing: Briefing) {
+        for (tunnel, model) in &mut briefing.models {
+            if let Some(last) = self.briefing.borrow().models.get(tunnel) {
+                model.succeed(last);
+            }
+        }
         let mut state = self.state();
         if !briefing.is_listed {
             state.listed_since = None;
@@ -178,13 +175,7 @@ impl Hub {
         .await
         .ok();
 
-        let VersionedModel { version, model } = self.briefing.borrow().models.get(tunnel)?.clone();
-        let model = if version == request.known {
-            None
-        } else {
-            Some(request.restrict(model))
-        };
-        Some(ModelReply { version, model })
+        Some(self.briefing.borrow().models.get(tunnel)?.reply_to(request))
     }
 
     /// Records a proxy's report. Returns the backends that this pod reaches and the proxy does not.

@@ -1,8 +1,14 @@
 //! A cluster that was followed edit by edit translates as it does from scratch, given the same ledger.
+//! So it is with what follows from the model: a proxy's copy of it, and Envoy's route tables.
 
 use crate::history::{Edit, History};
 use crate::interpreter::whole_model;
 use crate::suite::{Findings, Suite};
+use edgepod::envoy::{Config, Machine};
+use edgepod::model::Model;
+use edgepod::model::difference::Difference;
+use envoy_types::pb::envoy::config::route::v3::RouteConfiguration;
+use prost::Message;
 
 const DELETION: &str = "a deletion";
 const NEW_OWNER: &str = "a hostname that has changed hands";
@@ -42,6 +48,8 @@ fn law(history: &History, findings: &mut Findings) {
         }
     }
 
+    follow_models(moments.iter().map(|moment| &moment.model), findings);
+
     for (before, after) in moments.iter().zip(&moments[1..]) {
         if matches!(after.edit, Some(Edit::Delete(_))) {
             findings.saw(DELETION);
@@ -60,4 +68,32 @@ fn law(history: &History, findings: &mut Findings) {
             }
         }
     }
+}
+
+fn follow_models<'a>(models: impl Iterator<Item = &'a Model>, findings: &mut Findings) {
+    let machine = Machine::default();
+    let mut proxys_model = Model::default();
+    let mut followed = Config::default();
+    for model in models {
+        let sent = serde_json::to_string(&Difference::between(&proxys_model, model)).unwrap();
+        let received: Difference = serde_json::from_str(&sent).unwrap();
+        proxys_model = received.apply_to(&proxys_model);
+        if proxys_model != *model {
+            findings.broke("differences lead to the model", sent);
+        }
+
+        followed = Config::build(model, &followed, &machine);
+        let fresh = Config::build(model, &Config::default(), &machine);
+        if route_tables(&followed) != route_tables(&fresh) {
+            let how = format!("{:?}", route_tables(&followed));
+            findings.broke("no virtual host is kept that has changed", how);
+        }
+    }
+}
+
+fn route_tables(config: &Config) -> Vec<RouteConfiguration> {
+    let tables = config.routes.values();
+    tables
+        .map(|table| RouteConfiguration::decode(&*table.body.value).unwrap())
+        .collect()
 }
