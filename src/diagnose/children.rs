@@ -3,11 +3,13 @@
 
 use super::finding::{Finding, age, as_recorded};
 use super::inside::{Inside, PodAnswer};
+use crate::api::edge_pod::Stage;
 use crate::controller::View;
+use crate::handoff::proxy_name;
 use crate::inspection::route_digests;
-use crate::model::Fault;
 use crate::model::child::{Child, ChildState};
 use crate::model::fault::{DiagnosisFault, PathFault, Trouble, WayOut};
+use crate::model::{Fault, Key};
 use itertools::Itertools;
 
 /// Access's tokens allow for a minute.
@@ -139,14 +141,24 @@ impl Pods<'_> {
     }
 
     fn cut_off(&self, pod: &PodAnswer) -> Option<Finding> {
+        let proxy = pod.proxy_name.as_ref()?;
         let fault = Fault::from(PathFault::ProxyCutOff {
             pod: pod.seen.pod.clone(),
-            why: pod.seen.hindrance.clone().filter(|_| pod.is_proxy)?,
+            why: pod.seen.hindrance.clone()?,
         });
-        if self.has_visit_failed {
+        // The edge pod serves while proxies are proving, so one that has not joined fails no request.
+        let mut children = pod.seen.children.iter();
+        let has_joined = children.any(|child| !child.is_envoy() && child.is_running());
+        let is_relied_on = has_joined || !self.is_proving(proxy);
+        if self.has_visit_failed && is_relied_on {
             return Some(Finding::Failed(fault));
         }
         Some(Finding::Warning(fault))
+    }
+
+    fn is_proving(&self, proxy: &Key) -> bool {
+        let mut tunnels = self.view.handoff.tunnels.iter();
+        tunnels.any(|tunnel| tunnel.stage == Stage::Proving && proxy_name(&tunnel.key()) == *proxy)
     }
 
     /// The children of pods that have not answered, as the status has them.

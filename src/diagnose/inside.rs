@@ -32,7 +32,8 @@ pub struct Inside {
 }
 
 pub struct PodAnswer {
-    pub is_proxy: bool,
+    /// The name of its Deployment and ServiceAccount, if it is a proxy.
+    pub proxy_name: Option<Key>,
     pub seen: Inspection,
     /// By how many seconds its clock is ahead of this machine's.
     pub clock_lead: i64,
@@ -57,7 +58,7 @@ pub async fn gather(
     let here = async {
         let reply = timeout_at(deadline, inspection::ask(beside?, question)).await;
         let answer = match reply {
-            Ok(Ok(json)) => read_answer(&json, false),
+            Ok(Ok(json)) => read_answer(&json, None),
             Ok(Err(error)) => Err(error.kind().to_string()),
             Err(_) => Err("no answer in time".into()),
         };
@@ -101,17 +102,16 @@ async fn serving_pods(kube: &Client, snapshot: &Snapshot) -> Vec<Pod> {
     let everywhere = Api::<Pod>::all(kube.clone());
     if let Ok(Ok(listed)) = timeout(LIST_TIMEOUT, everywhere.list(&proxies)).await {
         // Anyone can give a pod those labels, but only edgepod makes this ServiceAccount.
-        let is_ours = |pod: &Pod| {
-            let key = Key::new(
-                &pod.metadata.key().namespace,
-                &pod.spec.service_account_name,
-            );
-            snapshot.deployments.contains_key(&key)
-        };
+        let is_ours = |pod: &Pod| snapshot.deployments.contains_key(&service_account(pod));
         pods.extend(listed.into_iter().filter(is_ours));
     }
     pods.retain(|pod| pod.is_running() && !pod.metadata.is_terminating());
     pods
+}
+
+fn service_account(pod: &Pod) -> Key {
+    let namespace = pod.metadata.key().namespace;
+    Key::new(&namespace, &pod.spec.service_account_name)
 }
 
 async fn ask_in_turn(
@@ -123,9 +123,10 @@ async fn ask_in_turn(
 ) -> Result<PodAnswer, Unanswered> {
     let key = pod.metadata.key();
     let is_proxy = pod.metadata.label(COMPONENT) == Some("proxy");
+    let proxy_name = is_proxy.then(|| service_account(pod));
     let outcome = if place < MAX_PODS {
         match timeout_at(deadline, exec(kube, &key, question)).await {
-            Ok(Ok(json)) => read_answer(&json, is_proxy),
+            Ok(Ok(json)) => read_answer(&json, proxy_name),
             Ok(Err(error)) => Err(describe(&error)),
             Err(_) => Err("no answer in time".into()),
         }
@@ -152,11 +153,11 @@ async fn exec(kube: &Client, pod: &Key, question: &str) -> kube::Result<Vec<u8>>
     Ok(answer)
 }
 
-fn read_answer(json: &[u8], is_proxy: bool) -> Result<PodAnswer, String> {
+fn read_answer(json: &[u8], proxy_name: Option<Key>) -> Result<PodAnswer, String> {
     let seen: Inspection = serde_json::from_slice(json)
         .map_err(|_| "it gave no answer, as a pod of an earlier release does")?;
     Ok(PodAnswer {
-        is_proxy,
+        proxy_name,
         clock_lead: seen.now - jiff::Timestamp::now().as_second(),
         seen,
     })
