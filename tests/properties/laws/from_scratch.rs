@@ -4,11 +4,10 @@
 use crate::history::{Edit, History};
 use crate::interpreter::whole_model;
 use crate::suite::{Findings, Suite};
-use edgepod::envoy::{Config, Machine};
+use edgepod::envoy::{Config, Machine, json};
 use edgepod::model::Model;
 use edgepod::model::difference::Difference;
-use envoy_types::pb::envoy::config::route::v3::RouteConfiguration;
-use prost::Message;
+use serde_json::Value;
 
 const DELETION: &str = "a deletion";
 const NEW_OWNER: &str = "a hostname that has changed hands";
@@ -85,15 +84,15 @@ fn follow_models<'a>(models: impl Iterator<Item = &'a Model>, findings: &mut Fin
         followed = Config::build(model, &followed, &machine);
         let fresh = Config::build(model, &Config::default(), &machine);
         if route_tables(&followed) != route_tables(&fresh) {
-            let how = format!("{:?}", route_tables(&followed));
+            let how = route_tables(&followed).to_string();
             findings.broke("no virtual host is kept that has changed", how);
         }
     }
 }
 
-fn route_tables(config: &Config) -> Vec<RouteConfiguration> {
-    let tables = config.routes.values();
-    tables
-        .map(|table| RouteConfiguration::decode(&*table.body.value).unwrap())
-        .collect()
+/// The bytes would not do, since a map's entries are encoded in any order.
+fn route_tables(config: &Config) -> Value {
+    let mut tables = Config::default();
+    tables.routes.clone_from(&config.routes);
+    json::render(&tables)["routes"].take()
 }
