@@ -25,6 +25,7 @@ use serde_json::Value;
 use stage::Stage;
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
@@ -58,7 +59,16 @@ pub fn run(edgepod: &str, rows: &[&str]) -> anyhow::Result<()> {
         report: Report::default(),
     };
 
-    // The stage can only grow, so the rows are measured from the smallest to the largest.
+    // A run that breaks near its end must not lose the rows that it has.
+    let outcome = catch_unwind(AssertUnwindSafe(|| measure(&mut bench, wants)));
+    bench.print_propagation();
+    let verdict = bench.report.finish();
+    outcome.unwrap_or_else(|panic| resume_unwind(panic))?;
+    verdict
+}
+
+/// The stage can only grow, so the rows are measured from the smallest to the largest.
+fn measure(bench: &mut Bench, wants: impl Fn(&str) -> bool) -> anyhow::Result<()> {
     bench.stage.grow_to(10);
     if wants("memory_own") || wants("memory_idle") {
         bench.small_memory();
@@ -83,7 +93,7 @@ pub fn run(edgepod: &str, rows: &[&str]) -> anyhow::Result<()> {
         bench.own_propagation(100);
     }
     if wants("memory_1000") || wants("propagation_p99") || wants("endpoints_p99") {
-        bench.large_memory_and_changes(wants);
+        bench.large_memory_and_changes(&wants);
     }
     if wants("churn_cpu") {
         bench.churn_cpu()?;
@@ -100,8 +110,7 @@ pub fn run(edgepod: &str, rows: &[&str]) -> anyhow::Result<()> {
     if wants("propagation_growth") {
         bench.propagation_growth();
     }
-    bench.print_propagation();
-    bench.report.finish()
+    Ok(())
 }
 
 /// edgepod and `peer` alternate, so that a change in the machine's speed hits both alike.
