@@ -27,14 +27,19 @@ fn text(x: f64, y: f64, anchor: &str, words: &str) -> String {
 
 pub fn draw(by_size: &BTreeMap<usize, Samples>) -> String {
     let mut shapes = grid();
-    for (statistic, share) in [("p99", 0.99), ("median", 0.5)] {
+    // The upper name is lifted, since the two lines can end close together.
+    for (statistic, share, lift) in [("p99", 0.99, 8.0), ("median", 0.5, 0.0)] {
         let points = |side: fn(&Samples) -> &[f64]| {
             let measured = by_size.iter().filter(|(_, all)| !side(all).is_empty());
             Vec::from_iter(measured.map(|(routes, all)| (*routes, quantile(side(all), share))))
         };
         let (ours, peer) = (points(|all| &all.ours), points(|all| &all.peer));
-        shapes.extend(line(&format!("edgepod, {statistic}"), OUR_COLOUR, &ours));
-        shapes.extend(line(&format!("Traefik, {statistic}"), PEER_COLOUR, &peer));
+        for (who, colour, points) in [
+            ("edgepod", OUR_COLOUR, ours),
+            ("Traefik", PEER_COLOUR, peer),
+        ] {
+            shapes.extend(line(&format!("{who}, {statistic}"), lift, colour, &points));
+        }
     }
     let shapes = shapes.join("\n");
     let font = r#"font-family="sans-serif" font-size="12""#;
@@ -66,7 +71,7 @@ fn grid() -> Vec<String> {
 }
 
 /// Its name stands beside its last point.
-fn line(name: &str, colour: &str, points: &[(usize, f64)]) -> Vec<String> {
+fn line(name: &str, lift: f64, colour: &str, points: &[(usize, f64)]) -> Vec<String> {
     let places = Vec::from_iter(points.iter().map(|(routes, time)| (x(*routes), y(*time))));
     let Some((last_x, last_y)) = places.last() else {
         return Vec::new();
@@ -74,7 +79,7 @@ fn line(name: &str, colour: &str, points: &[(usize, f64)]) -> Vec<String> {
     let path = Vec::from_iter(places.iter().map(|(x, y)| format!("{x:.0},{y:.0}"))).join(" ");
     let mut shapes = vec![
         format!(r#"<polyline points="{path}" fill="none" stroke="{colour}" stroke-width="2"/>"#),
-        text(last_x + 10.0, last_y + 4.0, "start", name),
+        text(last_x + 10.0, last_y + 4.0 - lift, "start", name),
     ];
     for (x, y) in places {
         shapes.push(format!(
