@@ -1,4 +1,4 @@
-//! What has changed from one model to the next. A proxy that has the one is sent only this.
+//! What has changed from one model to the next. A proxy that has the old model is sent only this.
 
 use super::chain::Certificates;
 use super::hostname::Host;
@@ -15,22 +15,25 @@ type Edits<K, V> = Vec<(K, Option<V>)>;
 
 #[derive(Serialize, Deserialize)]
 pub struct Difference {
-    /// The new model without the parts that grow with a cluster, which the other fields have.
+    /// The new model without its listeners, endpoints and certificates.
     outline: Model,
-    listeners: BTreeMap<String, ListenerEdits>,
+    /// Every listener of the new model, changed or not.
+    listeners: BTreeMap<String, ListenerDifference>,
     endpoints: Edits<ServicePort, Vec<SocketAddr>>,
     certificates: Edits<String, Arc<Certificates>>,
 }
 
 #[derive(Serialize, Deserialize)]
-struct ListenerEdits {
+struct ListenerDifference {
+    /// The new listener without its routes and logins.
+    outline: Listener,
     routes: Edits<Source, Vec<Route>>,
     logins: Edits<Host, Arc<Guard>>,
 }
 
 impl Difference {
     pub fn between(old: &Model, new: &Model) -> Self {
-        let mut outline = Model {
+        let outline = Model {
             listeners: BTreeMap::new(),
             endpoints: BTreeMap::new(),
             certificates: BTreeMap::new(),
@@ -41,14 +44,8 @@ impl Difference {
         };
         let mut listeners = BTreeMap::new();
         for (name, listener) in &new.listeners {
-            let empty = outline_of(listener);
-            let before = old.listeners.get(name).unwrap_or(&empty);
-            let edits = ListenerEdits {
-                routes: edits(&routes_by_source(before), &routes_by_source(listener)),
-                logins: edits(&before.logins, &listener.logins),
-            };
-            listeners.insert(name.clone(), edits);
-            outline.listeners.insert(name.clone(), empty);
+            let difference = ListenerDifference::between(old.listeners.get(name), listener);
+            listeners.insert(name.clone(), difference);
         }
         Self {
             outline,
@@ -58,33 +55,47 @@ impl Difference {
         }
     }
 
-    /// Makes the new model of the old one.
+    /// Returns the new model, given the old one.
     pub fn apply_to(&self, old: &Model) -> Model {
         let mut new = self.outline.clone();
         new.endpoints = edited(old.endpoints.clone(), &self.endpoints);
         new.certificates = edited(old.certificates.clone(), &self.certificates);
-        for (name, edits) in &self.listeners {
-            let Some(listener) = new.listeners.get_mut(name) else {
-                continue;
-            };
-            let before = old.listeners.get(name).unwrap_or(listener);
-            let routes = edited(routes_by_source(before), &edits.routes);
-            listener.logins = edited(before.logins.clone(), &edits.logins);
-            listener.routes = routes.into_values().flatten().collect();
+        for (name, difference) in &self.listeners {
+            let listener = difference.apply_to(old.listeners.get(name));
+            new.listeners.insert(name.clone(), listener);
         }
         new
     }
 }
 
-fn outline_of(listener: &Listener) -> Listener {
-    Listener {
-        source: listener.source.clone(),
-        origin: listener.origin.clone(),
-        reserved: listener.reserved.clone(),
-        logins: BTreeMap::new(),
-        routes: Vec::new(),
-        chains: listener.chains.clone(),
-        port: listener.port,
+/// A listener that is new has no `old`. Its outline stands in, since that has no routes or logins.
+impl ListenerDifference {
+    fn between(old: Option<&Listener>, new: &Listener) -> Self {
+        let outline = Listener {
+            source: new.source.clone(),
+            origin: new.origin.clone(),
+            reserved: new.reserved.clone(),
+            logins: BTreeMap::new(),
+            routes: Vec::new(),
+            chains: new.chains.clone(),
+            port: new.port,
+        };
+        let old = old.unwrap_or(&outline);
+        Self {
+            routes: edits(&routes_by_source(old), &routes_by_source(new)),
+            logins: edits(&old.logins, &new.logins),
+            outline,
+        }
+    }
+
+    fn apply_to(&self, old: Option<&Listener>) -> Listener {
+        let old = old.unwrap_or(&self.outline);
+        let routes = edited(routes_by_source(old), &self.routes);
+        Listener {
+            routes: routes.into_values().flatten().collect(),
+            logins: edited(old.logins.clone(), &self.logins),
+            ..self.outline.clone()
+        }
     }
 }
 
