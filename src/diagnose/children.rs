@@ -146,7 +146,8 @@ impl Pods<'_> {
             pod: pod.seen.pod.clone(),
             why: pod.seen.hindrance.clone()?,
         });
-        // The edge pod serves while proxies are proving, so one that has not joined fails no request.
+        // While proxies are proving, the edge pod still serves the tunnel. So a proxy that has not
+        // joined it cannot be the reason why a visit failed.
         let mut children = pod.seen.children.iter();
         let has_joined = children.any(|child| !child.is_envoy() && child.is_running());
         let is_relied_on = has_joined || !self.is_proving(proxy);

@@ -1,8 +1,8 @@
 //! Encodes route tables one virtual host at a time, and only the hosts that have changed.
 //!
 //! Protobuf reads two messages in a row as one, with their lists joined. So each host is encoded as a
-//! table that has nothing else, and a whole table is its hosts' bytes and then those of the rest. No
-//! table is ever held as a message, which would take ten times the room.
+//! table of its own. A whole table is the bytes of its hosts, followed by the bytes of its settings.
+//! This also saves memory, because a whole table is never built as a message.
 
 use super::shared::Sharing;
 use super::table::{Frame, Table, VirtualHost};
@@ -31,6 +31,8 @@ pub struct Encoder<'a> {
 }
 
 impl Encoder<'_> {
+    /// Encodes the host, unless the previous configuration has this version of it.
+    ///
     /// `has_twins` says of each of the host's backends whether its cluster has a twin.
     pub fn add(
         &mut self,

@@ -61,7 +61,8 @@ impl ModelRequest {
         }
     }
 
-    /// Differences are between whole models, so they are no use to a proxy that is sent less.
+    /// Only such a proxy can be sent differences. Any other may have a restricted model, and the
+    /// differences are worked out between unrestricted ones.
     pub fn reads_everything(&self) -> bool {
         *self == Self::after(self.known)
     }
@@ -138,7 +139,7 @@ pub struct ModelReply {
 }
 
 impl ModelReply {
-    /// The new model of a proxy that had `known`, if there is one.
+    /// `known` is the model that the proxy has. Returns `None` if the reply brings no newer one.
     pub fn into_model(self, known: Option<Arc<Model>>) -> Option<Arc<Model>> {
         if self.differences.is_empty() {
             return self.model;

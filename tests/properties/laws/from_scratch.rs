@@ -1,5 +1,5 @@
 //! A cluster that was followed edit by edit translates as it does from scratch, given the same ledger.
-//! So it is with what follows from the model: a proxy's copy of it, and Envoy's route tables.
+//! The same holds for a proxy's copy of the model, and for Envoy's route tables.
 
 use crate::history::{Edit, History};
 use crate::interpreter::whole_model;
