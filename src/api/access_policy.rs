@@ -20,7 +20,8 @@ const PATH: &str = r"^(/\.*[-A-Za-z0-9_~@:+=,][-A-Za-z0-9_~@:+=,.]*)+/?$";
     group = "cloudflare.unmango.dev",
     version = "v1alpha1",
     kind = "CloudflareAccessPolicy",
-    namespaced
+    namespaced,
+    derive = "PartialEq"
 )]
 #[kube(
     plural = "cloudflareaccesspolicies",

@@ -9,6 +9,7 @@ use serde_with::skip_serializing_none;
 /// cloudflared in pods of its own.
 #[skip_serializing_none]
 #[derive(CustomResource, JsonSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[kube(derive = "PartialEq")]
 #[kube(
     group = "cloudflare.unmango.dev",
     version = "v1alpha1",

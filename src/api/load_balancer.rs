@@ -17,7 +17,8 @@ pub const FULL_WEIGHT: u8 = 100;
     group = "cloudflare.unmango.dev",
     version = "v1alpha1",
     kind = "CloudflareLoadBalancer",
-    namespaced
+    namespaced,
+    derive = "PartialEq"
 )]
 #[kube(status = "BalancerStatus", shortname = "cflb", category = "cloudflare")]
 #[kube(doc = "One hostname, served by the tunnels of several clusters.")]

@@ -81,3 +81,5 @@ pub const DIGEST: &str = "cloudflare.unmango.dev/digest";
 pub const CONTROLLER_NAMESPACE: &str = "cloudflare.unmango.dev/controller-namespace";
 /// Kubernetes' label on an EndpointSlice.
 pub const SERVICE_NAME_LABEL: &str = "kubernetes.io/service-name";
+/// The condition of a CloudflareTunnel that speaks of its records.
+pub const DNS_READY: &str = "DnsReady";

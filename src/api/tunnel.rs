@@ -15,7 +15,8 @@ use std::collections::BTreeMap;
     group = "cloudflare.unmango.dev",
     version = "v1alpha1",
     kind = "CloudflareTunnel",
-    namespaced
+    namespaced,
+    derive = "PartialEq"
 )]
 #[kube(
     status = "TunnelStatus",

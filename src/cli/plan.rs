@@ -16,6 +16,7 @@ use crate::translate::plan::tunnel::TunnelPlan;
 use crate::translate::write::Verb;
 use serde::Serialize;
 use std::io::{self, Write};
+use std::sync::Arc;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -294,13 +295,13 @@ impl Plan {
 }
 
 /// The records that will be wanted once the controller has made and deleted its DnsRecords.
-fn wanted_records(survey: &Survey) -> Vec<Want> {
+fn wanted_records(survey: &Survey) -> Vec<Arc<Want>> {
     let translation = &survey.view.translation;
     let mut wants = translation.records.clone();
     wants.extend_from_slice(&translation.future_records);
     for want in &mut wants {
         if will_be_deleted(survey, &want.key.of(Kind::DnsRecord)) {
-            want.intent = Intent::Absent;
+            Arc::make_mut(want).intent = Intent::Absent;
         }
     }
     wants

@@ -40,6 +40,7 @@ impl View {
                 snapshot.verdicts.rejected.insert(source, rejection.message);
             }
         }
-        Ok((Self::new(snapshot, &settings, owner), settings))
+        let view = Self::new(snapshot, &settings, owner, translate::translate);
+        Ok((view, settings))
     }
 }

@@ -141,6 +141,7 @@ impl Controller<'_> {
             cache: &cache,
             extras,
             api_server: &connection.url,
+            incremental: RefCell::default(),
         };
         let give_envoy_a_head_start = async {
             timeout(HEAD_START, self.plane.until_started()).await.ok();
@@ -186,8 +187,7 @@ impl Controller<'_> {
         };
         let follow_views = async {
             loop {
-                let last = moments.borrow().view.clone();
-                let view = translator.next_view(&last).await;
+                let view = translator.next_view().await;
                 moments.send_modify(|moment| moment.view = view);
             }
         };

@@ -15,6 +15,7 @@ use crate::model::edge_news::EdgeNews;
 use crate::model::{DRY_RUN, Fault, Key, Kind, Model, Verdicts};
 use crate::telemetry::metrics;
 use crate::translate::Snapshot;
+use crate::translate::incremental::{Extent, Incremental};
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -51,6 +52,7 @@ pub(super) struct Translator<'a> {
     pub cache: &'a Cache,
     pub extras: &'a Extras,
     pub api_server: &'a http::Uri,
+    pub incremental: RefCell<Incremental>,
 }
 
 impl Translator<'_> {
@@ -85,7 +87,7 @@ impl Translator<'_> {
 
     /// Meanwhile it tells the health check which kinds are still being listed.
     pub async fn first_view(&self) -> Arc<View> {
-        let mut next_view = std::pin::pin!(async { self.translate(self.cache.next().await).await });
+        let mut next_view = std::pin::pin!(self.next_view());
         loop {
             if let Ok(view) = timeout(PROGRESS_INTERVAL, &mut next_view).await {
                 return view;
@@ -95,26 +97,9 @@ impl Translator<'_> {
         }
     }
 
-    /// Waits for the state of the cluster after `last`, and hands its model to the data plane.
-    pub async fn next_view(&self, last: &View) -> Arc<View> {
-        loop {
-            let slices = tokio::select! {
-                biased;
-                snapshot = self.cache.next() => return self.translate(snapshot).await,
-                slices = self.cache.moved_endpoints() => slices,
-            };
-            let started = Instant::now();
-            if let Some(view) = last.with_slices(slices, &self.settings.translation) {
-                self.last_whole.replace(Some(view.whole.clone()));
-                self.share_out(&view);
-                sleep(started.elapsed()).await;
-                return Arc::new(view);
-            }
-            self.cache.touch();
-        }
-    }
-
-    async fn translate(&self, mut snapshot: Snapshot) -> Arc<View> {
+    /// Waits for the next state of the cluster, and hands its model to the data plane.
+    pub async fn next_view(&self) -> Arc<View> {
+        let mut snapshot = self.cache.next().await;
         let mut waits = 0;
         loop {
             self.locator.remembered.learn(&snapshot);
@@ -122,13 +107,13 @@ impl Translator<'_> {
             self.complete(&mut snapshot, &grant);
 
             let started = Instant::now();
-            let Some(mut view) = self.settings.view(snapshot) else {
+            let Some(mut view) = self.translate(snapshot) else {
                 snapshot = self.cache.next().await;
                 continue;
             };
             let took = started.elapsed();
             let phase = format!("{:?}", view.handoff.phase);
-            metrics::translation(view.translation.faults.len(), phase);
+            metrics::view(view.translation.faults.len(), phase);
 
             self.follow_endpoints(&view);
             let has_waited = self.follow_names_and_certificates(&view).await;
@@ -148,6 +133,19 @@ impl Translator<'_> {
             sleep(took).await;
             return Arc::new(view);
         }
+    }
+
+    fn translate(&self, snapshot: Snapshot) -> Option<View> {
+        self.settings.view_by(snapshot, |snapshot, settings| {
+            let mut incremental = self.incremental.borrow_mut();
+            let (translation, extent) = incremental.translate(snapshot, settings);
+            match extent {
+                Extent::Nothing => {}
+                Extent::SomeParts => metrics::partial_translation(),
+                Extent::AllParts | Extent::Whole => metrics::translation(),
+            }
+            translation
+        })
     }
 
     /// Adds to a snapshot what does not come from the watches.

@@ -4,8 +4,7 @@ use super::settings::Settings;
 use crate::api::edge_pod::{EdgePod, Handoff};
 use crate::cloudflare::mark::Owner;
 use crate::model::{Key, Model};
-use crate::translate::{self, Snapshot, Store, Translation, endpoints, translate};
-use k8s_openapi::api::discovery::v1::EndpointSlice;
+use crate::translate::{self, Snapshot, Translation, translate};
 use std::sync::Arc;
 
 #[derive(Clone)]
@@ -28,37 +27,25 @@ pub(super) fn owner(snapshot: &Snapshot, cluster_name: Option<&str>) -> Option<O
 }
 
 impl View {
-    pub(super) fn new(snapshot: Snapshot, settings: &translate::Settings, owner: Owner) -> Self {
+    pub(super) fn new(
+        snapshot: Snapshot,
+        settings: &translate::Settings,
+        owner: Owner,
+        translate: impl FnOnce(&Snapshot, &translate::Settings) -> Translation,
+    ) -> Self {
         let settings = translate::Settings {
             owner_id: owner.id.clone(),
             ..settings.clone()
         };
         let mut translation = translate(&snapshot, &settings);
         let whole = Arc::new(std::mem::take(&mut translation.model));
-        let handoff = snapshot.handoff(&settings.namespace);
         Self {
+            handoff: snapshot.handoff(&settings.namespace),
             snapshot,
             translation: Arc::new(translation),
             whole,
-            handoff,
             owner,
         }
-    }
-
-    /// This view with other EndpointSlices, unless they need a translation.
-    pub(super) fn with_slices(
-        &self,
-        slices: Store<EndpointSlice>,
-        settings: &translate::Settings,
-    ) -> Option<Self> {
-        let mut view = self.clone();
-        view.snapshot.endpoint_slices = slices;
-        let known = &self.whole.endpoints;
-        let addresses = endpoints::refresh(known, &self.snapshot, &view.snapshot, settings)?;
-        if addresses != *known {
-            Arc::make_mut(&mut view.whole).endpoints = addresses;
-        }
-        Some(view)
     }
 
     /// The EdgePod object, whose status speaks for the whole install.
@@ -71,7 +58,15 @@ impl View {
 impl Settings {
     /// `None` while the snapshot does not show which cluster this is.
     pub fn view(&self, snapshot: Snapshot) -> Option<View> {
+        self.view_by(snapshot, translate)
+    }
+
+    pub(super) fn view_by(
+        &self,
+        snapshot: Snapshot,
+        translate: impl FnOnce(&Snapshot, &translate::Settings) -> Translation,
+    ) -> Option<View> {
         let owner = owner(&snapshot, self.cluster_name.as_deref())?;
-        Some(View::new(snapshot, &self.translation, owner))
+        Some(View::new(snapshot, &self.translation, owner, translate))
     }
 }

@@ -18,7 +18,7 @@ const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
 /// A live model is better than a saved one, so it gets this long to arrive.
 const HEAD_START: Duration = Duration::from_millis(1500);
 /// Each save is followed by a rest this many times as long, so a large model cannot hog the CPU.
-const REST_FACTOR: u32 = 10;
+const REST_FACTOR: u32 = 50;
 
 #[derive(Serialize, Deserialize)]
 pub struct Saved {

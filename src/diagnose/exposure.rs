@@ -44,7 +44,7 @@ pub struct Exposure {
 pub struct Table<'a> {
     pub model: &'a Model,
     pub translation: &'a Translation,
-    pub ledger: Ledger<'a>,
+    pub ledger: Ledger,
 }
 
 /// Every rule that edgepod gives a cloudflared, in order.

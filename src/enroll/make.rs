@@ -12,6 +12,7 @@ use crate::model::hostname::Host;
 use crate::model::{Fault, TunnelToken};
 use crate::translate::naming::record_key;
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 pub struct Wishes {
@@ -160,7 +161,9 @@ impl Maker<'_> {
         token: &TunnelToken,
         hosts: impl Iterator<Item = &Host>,
     ) -> Result<(), Error> {
-        let wants: Vec<Want> = hosts.map(|host| cname(tunnel, token, host)).collect();
+        let wants: Vec<_> = hosts
+            .map(|host| Arc::new(cname(tunnel, token, host)))
+            .collect();
         let inputs = dns::Inputs {
             client: self.client,
             zones: &self.reach.zones,

@@ -1,6 +1,7 @@
 //! Hostnames in one spelling: lower case, Punycode, no final dot.
 
 use serde::{Deserialize, Serialize};
+use std::borrow::Borrow;
 use std::fmt;
 use std::sync::Arc;
 
@@ -85,6 +86,12 @@ impl Host {
     /// This host and the patterns that cover it, narrowest first.
     pub fn and_wider(&self) -> impl Iterator<Item = Self> {
         std::iter::once(self.clone()).chain(self.wider())
+    }
+}
+
+impl Borrow<str> for Host {
+    fn borrow(&self) -> &str {
+        &self.0
     }
 }
 

@@ -138,7 +138,8 @@ impl Server<'_> {
         }
 
         let notices = notices::of(&self.folder, &self.cluster, &translation, token);
-        metrics::translation(notices.warnings.len(), "Edge".into());
+        metrics::translation();
+        metrics::view(notices.warnings.len(), "Edge".into());
         self.notices.replace(notices);
 
         let mut model = translation.model;

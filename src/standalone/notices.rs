@@ -2,7 +2,6 @@
 
 use super::cluster::Cluster;
 use super::folder::Folder;
-use crate::model::dns::Want;
 use crate::model::{Kind, Source, TunnelToken};
 use crate::translate::Translation;
 use std::collections::BTreeSet;
@@ -103,7 +102,7 @@ pub fn of(
     for object in needing_a_cluster(translation) {
         notices.warn(object, NEEDS_CLUSTER);
     }
-    let records = translation.records.iter().filter_map(Want::by_hand);
+    let records = translation.records.iter().filter_map(|want| want.by_hand());
     notices.chores.extend(records.map(|chore| chore.message()));
     notices
 }

@@ -17,6 +17,7 @@ static METRICS: LazyLock<Metrics> = LazyLock::new(Metrics::new);
 struct Metrics {
     registry: Registry,
     translations: Counter,
+    partial_translations: Counter,
     cloudflare_calls: Family<Labels<2>, Counter>,
     kubernetes_writes: Family<Labels<1>, Counter>,
     xds_resources_sent: Family<Labels<1>, Counter>,
@@ -56,6 +57,10 @@ impl Metrics {
         build.get_or_create(&version).set(1);
         Self {
             translations: all.add("translations", "Times that the cluster was translated"),
+            partial_translations: all.add(
+                "partial_translations",
+                "Those of the translations that left unchanged routes out",
+            ),
             cloudflare_calls: all.add("cloudflare_calls", "Calls to Cloudflare's API"),
             kubernetes_writes: all.add("kubernetes_writes", "Writes to the API server"),
             xds_resources_sent: all.add(
@@ -109,8 +114,16 @@ pub fn render(ready: bool, gathered: &Registry) -> String {
     page
 }
 
-pub fn translation(faults: usize, phase: String) {
+pub fn translation() {
     METRICS.translations.inc();
+}
+
+pub fn partial_translation() {
+    METRICS.translations.inc();
+    METRICS.partial_translations.inc();
+}
+
+pub fn view(faults: usize, phase: String) {
     METRICS.faults.set(faults as i64);
     METRICS.handoff_phase.clear();
     METRICS

@@ -189,6 +189,12 @@ pub fn flag(name: &str, value: &str) -> Result<bool, Fault> {
     }
 }
 
+/// The rest of an annotation's name, if its prefix is this one or a misspelling of it.
+pub fn suffix_near<'a>(prefix: &str, name: &'a str) -> Option<&'a str> {
+    let (written_prefix, suffix) = name.split_at(name.find('/')? + 1);
+    is_near(written_prefix, prefix).then_some(suffix)
+}
+
 /// Reports annotations under `prefix`, or a near miss of it, whose names are not among `known`.
 pub fn report_unknown(
     source: &Source,
@@ -198,12 +204,10 @@ pub fn report_unknown(
     faults: &mut Faults,
 ) {
     for (name, _) in metadata.annotations.iter().flatten() {
-        let Some(slash) = name.find('/') else {
+        let Some(suffix) = suffix_near(prefix, name) else {
             continue;
         };
-        let (written_prefix, suffix) = name.split_at(slash + 1);
-        let is_correct = written_prefix == prefix && known.contains(&suffix);
-        if is_correct || !is_near(written_prefix, prefix) {
+        if name.starts_with(prefix) && known.contains(&suffix) {
             continue;
         }
         let name = name.clone();

@@ -3,41 +3,36 @@
 //! The stages know only whether a backend resolves and whether it is down. While both stay as they
 //! were, a translation would change nothing but the model's addresses.
 
-use super::read::backends::{Backends, State};
-use super::{Settings, Snapshot};
-use crate::model::upstream::ServicePort;
-use std::collections::BTreeMap;
-use std::net::SocketAddr;
+use super::inputs::Inputs;
+use super::read::backends::{Backends, Endpoints};
+use super::read::directory::Directory;
+use crate::model::Key;
+use std::collections::BTreeSet;
 
-type Addresses = BTreeMap<ServicePort, Vec<SocketAddr>>;
-
-/// `known` was translated from `before`, and `after` differs from that only in its EndpointSlices.
-/// Returns the addresses that `after` would be translated to, or `None` if more than they may change.
-pub fn refresh(
-    known: &Addresses,
-    before: &Snapshot,
-    after: &Snapshot,
-    settings: &Settings,
-) -> Option<Addresses> {
-    // The model lists a mesh's sidecars under ports that their Services do not have.
-    if settings.mesh.is_some() {
-        return None;
+/// Brings `known` up to date with new slices of these Services. Returns false, and leaves it as it
+/// was, if more than its addresses may change.
+pub fn follow(
+    known: &mut Endpoints,
+    services: &BTreeSet<Key>,
+    inputs: Inputs,
+    directory: &Directory,
+) -> bool {
+    if !known.follows_any(services) {
+        return true;
     }
-    let mut old = Backends::new(before, settings);
-    let mut new = Backends::new(after, settings);
-    for (backend, addresses) in known {
-        let state = new.state(backend);
-        let stays_up = !addresses.is_empty() && state == State::Up;
-        if !stays_up && state != old.state(backend) {
-            return None;
+    let mut backends = Backends::new(inputs, directory);
+    for (backend, state) in &known.states {
+        if backends.state(backend) != *state {
+            return false;
         }
     }
-    Some(new.finish().addresses)
+    known.addresses = backends.finish().addresses;
+    true
 }
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use crate::translate::incremental::{Extent, Incremental};
     use crate::translate::small_cluster::SmallCluster;
     use crate::translate::translate;
     use serde_json::json;
@@ -88,20 +83,16 @@ mod tests {
     fn the_short_way_is_taken_while_a_backend_stays_up_and_ends_where_a_translation_would() {
         for from in UP.into_iter().chain(NOT_UP) {
             for to in UP.into_iter().chain(NOT_UP) {
-                let (before, after) = (cluster(from), cluster(to));
-                let settings = &before.settings;
-                let mut followed = translate(&before.snapshot, settings);
-                let known = &followed.model.endpoints;
-                let refreshed = refresh(known, &before.snapshot, &after.snapshot, settings);
+                let mut cluster = cluster(from);
+                let settings = &cluster.settings;
+                let mut incremental = Incremental::default();
+                incremental.translate(&cluster.snapshot, settings);
+                cluster.snapshot.endpoint_slices = self::cluster(to).snapshot.endpoint_slices;
+                let (followed, extent) = incremental.translate(&cluster.snapshot, settings);
 
                 let is_due = from == to || UP.contains(&from) && UP.contains(&to);
-                assert_eq!(refreshed.is_some(), is_due, "{from:?} to {to:?}");
-                if let Some(addresses) = refreshed {
-                    followed.model.endpoints = addresses;
-                    let fresh = translate(&after.snapshot, settings);
-                    assert_eq!(followed.model, fresh.model);
-                    assert_eq!(followed.faults, fresh.faults);
-                }
+                assert_eq!(extent == Extent::Nothing, is_due, "{from:?} to {to:?}");
+                assert!(followed == translate(&cluster.snapshot, settings));
             }
         }
     }

@@ -8,7 +8,8 @@
 //! ```
 //!
 //! Each stage is a folder, and a function of the stages before it. None imports a later one. The
-//! files beside them are what all stages share.
+//! files beside them are what all stages share. The controller runs the stages through
+//! [`incremental`], which keeps their results for the parts of the cluster that have not changed.
 
 // The stages, in order.
 pub mod read;
@@ -27,8 +28,10 @@ pub mod report;
 
 mod annotations;
 pub mod certificates;
-pub mod endpoints;
+mod draft;
+mod endpoints;
 mod faults;
+pub mod incremental;
 mod inputs;
 pub mod naming;
 pub mod overlay;
@@ -36,65 +39,60 @@ mod settings;
 #[cfg(test)]
 mod small_cluster;
 mod snapshot;
+mod translation;
 pub mod write;
 
 pub use faults::unready;
 pub use inputs::stored_token;
 pub use settings::{Lan, Mesh, Rescue, Settings};
-pub use snapshot::{Lookups, Metadata, Snapshot, Store};
+pub use snapshot::{Lookups, Metadata, Snapshot, Store, changed_keys};
+pub use translation::Translation;
 
-use crate::model::dns::Want;
-use crate::model::{Fault, Key, Model, Source};
+use draft::Draft;
 use faults::Faults;
 use inputs::Inputs;
-use std::collections::{BTreeMap, BTreeSet, HashSet};
-use write::Write;
-
-#[derive(Default)]
-pub struct Translation {
-    pub model: Model,
-    pub tunnels: BTreeMap<Key, plan::tunnel::TunnelPlan>,
-    pub cloudflareds: BTreeMap<Key, plan::cloudflared::CloudflaredPlan>,
-    pub balancers: BTreeMap<Key, plan::balancer::BalancerPlan>,
-    pub access: BTreeMap<Key, plan::access::AccessPlan>,
-    /// One for each DnsRecord that exists.
-    pub records: Vec<Want>,
-    /// One for each DnsRecord that is about to.
-    pub future_records: Vec<Want>,
-    pub writes: Vec<Write>,
-    /// For each generated object that is being deleted and is wanted again, what makes the next.
-    pub successors: BTreeMap<Source, Write>,
-    /// Each object's part in each public hostname.
-    pub published: Vec<report::published::Published>,
-    /// The Services that follow each of another controller's Ingresses.
-    pub followers: BTreeMap<Key, Vec<Key>>,
-    /// Each becomes an Event.
-    pub faults: BTreeSet<(Source, Fault)>,
-    /// The node that the rescue path's SSH leads to.
-    pub ssh_node: Option<String>,
-    /// What the leader needs to keep edgepod in a Consul mesh, if it is to be in one.
-    pub mesh: Option<read::mesh::MeshPlan>,
-    /// The names that must be looked up for backends.
-    pub external_names: BTreeSet<String>,
-    /// The Services whose endpoints were read, and those that are named and missing.
-    pub followed: HashSet<Key>,
-    /// The objects that must be read for certificates.
-    pub references: BTreeSet<certificates::Reference>,
-}
+use own::ledger::Ledger;
+use read::directory::Directory;
+use read::gateway::AttachedRoutes;
+use std::sync::Arc;
 
 pub fn translate(snapshot: &Snapshot, settings: &Settings) -> Translation {
-    let mut faults = Faults::default();
     let inputs = Inputs { snapshot, settings };
-    let offered = read::read(inputs, &mut faults);
-    let admitted = admit::admit(offered, &mut faults);
-    let owned = own::own(admitted, &mut faults);
+    let indexes = Indexes::new(inputs);
+    run_stages(inputs, &indexes, None).finish(&indexes.ledger, settings)
+}
+
+/// What the stages look up in the whole cluster, even when they are run on a part of it.
+struct Indexes {
+    directory: Directory,
+    ledger: Ledger,
+}
+
+impl Indexes {
+    fn new(inputs: Inputs) -> Self {
+        Self {
+            directory: read::directory_of(inputs),
+            ledger: Ledger::stored(inputs.snapshot, inputs.settings),
+        }
+    }
+}
+
+/// For a part of the cluster, `all_routes` are the whole cluster's, which Gateways' statuses count.
+fn run_stages(inputs: Inputs, indexes: &Indexes, all_routes: Option<&AttachedRoutes>) -> Draft {
+    let mut faults = Faults::default();
+    let offered = read::read(inputs, &indexes.directory, &mut faults);
+    let attached_routes = offered.findings.gateways.attached_routes();
+    let all_routes = all_routes.unwrap_or(&attached_routes);
+    let (admitted, volumes) = admit::admit(offered, &mut faults);
+    let owned = own::own(admitted, &indexes.ledger, &mut faults);
     let table = guard::guard(owned, &mut faults);
     let served = serve::serve(&table, &mut faults);
     let mut plan = plan::plan(&table, served.tunnels, &mut faults);
-    let report = report::report(&table, &served.model, &mut plan, &mut faults);
+    let report = report::report(&table, &served.model, &mut plan, all_routes, &mut faults);
 
-    plan.writes.extend(report.statuses);
-    Translation {
+    let hostnames = table.hostnames();
+    let writes = plan.writes.into_iter().chain(report.statuses);
+    let mut translation = Translation {
         model: served.model,
         tunnels: plan.tunnels,
         cloudflareds: plan.cloudflareds,
@@ -102,15 +100,23 @@ pub fn translate(snapshot: &Snapshot, settings: &Settings) -> Translation {
         access: plan.access,
         records: plan.dns.records,
         future_records: plan.dns.future_records,
-        writes: plan.writes,
+        writes: writes.map(Arc::new).collect(),
         successors: plan.successors,
         published: report.published,
         followers: table.findings.services.followers(),
         faults: faults.into_set(),
         ssh_node: table.findings.needs.ssh_node,
         mesh: table.findings.mesh,
-        external_names: table.findings.endpoints.external_names,
-        followed: table.findings.endpoints.followed,
         references: table.findings.needs.references,
+        ..Translation::default()
+    };
+    translation.sort();
+    Draft {
+        translation,
+        endpoints: table.findings.endpoints,
+        owners: plan.owners,
+        hostnames,
+        volumes,
+        attached_routes,
     }
 }

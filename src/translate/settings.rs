@@ -14,7 +14,7 @@ use std::sync::Arc;
 
 const MAX_LABEL_LENGTH: usize = 63;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Settings {
     /// edgepod's own namespace. Only objects in it may reach into the node.
@@ -47,7 +47,7 @@ fn shares_hosts_by_default() -> bool {
 }
 
 /// The LAN path serves the hostnames of every tunnel on two ports of the node's own addresses.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Lan {
     pub http_port: u16,
@@ -60,7 +60,7 @@ pub struct Lan {
 }
 
 /// The Consul mesh that edgepod joins.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Mesh {
     /// The URL of an agent or a server.
@@ -75,7 +75,7 @@ pub struct Mesh {
 
 /// The rescue path leads to the API server and one node's SSH, on a tunnel that stays in the edge
 /// pod.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Rescue {
     pub api_hostname: Option<Host>,

@@ -3,10 +3,11 @@
 use super::faults::Faults;
 use super::guard::{self, HostTable};
 use super::inputs::Inputs;
-use super::{Settings, Snapshot, admit, own, read};
+use super::{Indexes, Settings, Snapshot, admit, own, read};
 use crate::api::names;
 use k8s_openapi::ByteString;
 use serde_json::{Value, json};
+use std::cell::OnceCell;
 
 pub const HOST: &str = "admin.example.com";
 
@@ -15,6 +16,7 @@ pub struct SmallCluster {
     pub snapshot: Snapshot,
     /// Each object is a second younger than the last.
     seconds: i64,
+    indexes: OnceCell<Indexes>,
 }
 
 impl SmallCluster {
@@ -34,6 +36,7 @@ impl SmallCluster {
             settings: serde_json::from_value(settings).unwrap(),
             snapshot: Snapshot::default(),
             seconds: 0,
+            indexes: OnceCell::new(),
         };
         cluster.add(json!({
             "kind": "IngressClass",
@@ -44,6 +47,7 @@ impl SmallCluster {
     }
 
     pub fn add(&mut self, mut manifest: Value) {
+        self.indexes.take();
         self.seconds += 1;
         let created = jiff::Timestamp::from_second(self.seconds).unwrap();
         manifest["metadata"]["creationTimestamp"] = created.to_string().into();
@@ -85,9 +89,10 @@ impl SmallCluster {
             snapshot: &self.snapshot,
             settings: &self.settings,
         };
-        let offered = read::read(inputs, faults);
-        let admitted = admit::admit(offered, faults);
-        let owned = own::own(admitted, faults);
+        let indexes = self.indexes.get_or_init(|| Indexes::new(inputs));
+        let offered = read::read(inputs, &indexes.directory, faults);
+        let (admitted, _) = admit::admit(offered, faults);
+        let owned = own::own(admitted, &indexes.ledger, faults);
         guard::guard(owned, faults)
     }
 }

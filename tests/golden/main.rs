@@ -6,14 +6,17 @@
 
 mod annotations;
 mod check;
+mod follower;
 mod migrate;
 mod policy;
 mod reference;
 mod snapshot;
 mod translation;
 
-use edgepod::translate::{Snapshot, Translation, translate};
+use edgepod::translate::incremental::Extent;
+use edgepod::translate::{Snapshot, translate};
 use edgepod_lab::{cluster::documents, items, text};
+use follower::Follower;
 use serde_json::{Value, json};
 use snapshot::LanPath;
 use std::fs;
@@ -35,11 +38,45 @@ fn every_case_translates_as_recorded() {
         (TRANSLATED_WITH_LAN, LanPath::On),
     ] {
         for case in cases_in(folder) {
-            let translation = translate_case(&case, lan_path);
+            let cluster = cluster_of(&objects_of(&case), lan_path);
+            let translation = translate(&cluster, &snapshot::settings(lan_path));
             let rendered = translation::render(&translation);
             assert_recorded(&case.with_extension("txt"), &rendered);
         }
     }
+}
+
+/// Each object is taken out and put back, while all others stay.
+#[test]
+fn every_case_is_followed_incrementally_as_it_is_translated_from_scratch() {
+    let mut extents = Vec::new();
+    for (folder, lan_path) in [
+        (TRANSLATED, LanPath::Off),
+        (TRANSLATED_WITH_LAN, LanPath::On),
+    ] {
+        let settings = snapshot::settings(lan_path);
+        for case in cases_in(folder) {
+            let objects = objects_of(&case);
+            let mut cluster = cluster_of(&objects, lan_path);
+            let mut follower = Follower::new();
+            for object in &objects {
+                let (kind, key) = (text(&object["kind"]), snapshot::key_of(object));
+                for version in [None, Some(object)] {
+                    snapshot::set(&mut cluster, kind, &key, version);
+                    match follower.follow(&cluster, &settings) {
+                        Ok(translated) => extents.extend(translated),
+                        Err(how) => panic!("{}, at {kind} {key}: {how}", case.display()),
+                    }
+                }
+            }
+        }
+    }
+    let partial = extents
+        .iter()
+        .filter(|extent| **extent == Extent::SomeParts);
+    let (partial, all) = (partial.count(), extents.len());
+    println!("{partial} of {all}");
+    assert!(partial * 10 > all, "only {partial} of {all} were partial");
 }
 
 #[test]
@@ -116,12 +153,16 @@ fn cases_in(folder: &str) -> Vec<PathBuf> {
     cases
 }
 
-/// The second translation has those of the case's Secrets that the first asked for.
-fn translate_case(case: &Path, lan_path: LanPath) -> Translation {
+fn objects_of(case: &Path) -> Vec<Value> {
     let mut objects = documents(INSTALL);
     objects.extend(documents(&fs::read_to_string(case).unwrap()));
+    objects
+}
+
+/// It has read those of the case's Secrets that a first translation asks for.
+fn cluster_of(objects: &[Value], lan_path: LanPath) -> Snapshot {
     let mut cluster = Snapshot::default();
-    for object in &objects {
+    for object in objects {
         let key = snapshot::key_of(object);
         snapshot::set(&mut cluster, text(&object["kind"]), &key, Some(object));
     }
@@ -136,7 +177,7 @@ fn translate_case(case: &Path, lan_path: LanPath) -> Translation {
             Arc::make_mut(&mut cluster.readings).insert(reference, reading);
         }
     }
-    translate(&cluster, &settings)
+    cluster
 }
 
 fn assert_recorded(file: &Path, actual: &str) {

@@ -79,6 +79,8 @@ pub struct Cluster {
     changes: u64,
     /// The latest one.
     pub translation: Arc<Translation>,
+    /// Each one that was translated, the oldest first.
+    pub translated: Vec<Arc<Snapshot>>,
 }
 
 impl Cluster {
@@ -100,11 +102,13 @@ impl Cluster {
             seconds: 1_700_000_000,
             changes: 0,
             translation: Arc::default(),
+            translated: Vec::new(),
         };
         for manifest in documents(include_str!("install.yml")) {
             cluster.apply_manifest(&manifest);
         }
         cluster.settle();
+        cluster.translated.clear();
         cluster
     }
 
@@ -182,6 +186,7 @@ impl Cluster {
     pub fn run_round(&mut self) -> bool {
         let changes_before = self.changes;
         let translation = Arc::new(translate(&self.snapshot, &self.settings));
+        self.translated.push(Arc::new(self.snapshot.clone()));
         self.finish_deletions();
         for write in &translation.writes {
             self.perform(write);

@@ -10,6 +10,8 @@
 
 mod cases;
 mod cluster;
+#[path = "../golden/follower.rs"]
+mod follower;
 mod guards;
 mod history;
 mod interpreter;

@@ -197,7 +197,7 @@ impl Install {
         let Ok(reach) = reach(&process.client).await else {
             return;
         };
-        let wants: Vec<Want> = self.records.values().cloned().collect();
+        let wants: Vec<_> = self.records.values().cloned().map(Arc::new).collect();
         let inputs = Inputs {
             client: &process.client,
             zones: &reach.zones,

@@ -32,13 +32,14 @@ use super::{Change, Client, Error};
 use crate::model::dns::{Want, Zone};
 use crate::model::{Fault, Key};
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 /// What one pass works from.
 pub struct Inputs<'a, J> {
     pub client: &'a Client,
     pub zones: &'a [Zone],
-    pub wants: &'a [Want],
+    pub wants: &'a [Arc<Want>],
     /// The code with which a person has approved deletions that were held.
     pub approval: Option<&'a str>,
     /// Stores the ids of the zones that may have our records.

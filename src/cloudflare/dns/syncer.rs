@@ -17,6 +17,7 @@ use crate::model::dns::{Intent, Want};
 use crate::model::fault::CloudflareFault;
 use crate::model::{Fault, Key, fingerprint};
 use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
 use std::time::Duration;
 use tokio::time::Instant;
 
@@ -89,7 +90,7 @@ impl Syncer {
     }
 
     /// The outcomes for an install that has only a tunnel token. `why` says that it has no other.
-    pub fn by_hand(&self, wants: &[Want], why: &Fault) -> Report {
+    pub fn by_hand(&self, wants: &[Arc<Want>], why: &Fault) -> Report {
         let mut report = self.offline(wants, why);
         for want in wants {
             if let Some(fault) = want.by_hand() {
@@ -102,7 +103,7 @@ impl Syncer {
     }
 
     /// The outcomes while the API cannot be used at all.
-    pub fn offline(&self, wants: &[Want], why: &Fault) -> Report {
+    pub fn offline(&self, wants: &[Arc<Want>], why: &Fault) -> Report {
         let mut report = Report::default();
         for want in wants {
             let may_have_record = want.last_zone.is_some() || !self.tracked.is_empty();

@@ -5,6 +5,7 @@ use crate::model::Fault;
 use crate::model::dns::{Desired, Intent, Want, Zone, zone_of};
 use crate::model::fault::CloudflareFault;
 use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
 
 pub struct Placed<'a> {
     pub want: &'a Want,
@@ -27,7 +28,7 @@ pub struct Wants<'a> {
 }
 
 impl<'a> Wants<'a> {
-    pub fn place(wants: &'a [Want], zones: &'a [Zone]) -> Self {
+    pub fn place(wants: &'a [Arc<Want>], zones: &'a [Zone]) -> Self {
         let all: Vec<_> = wants.iter().map(|want| Placed::new(want, zones)).collect();
         let mut by_object = HashMap::with_capacity(all.len());
         let mut by_zone: BTreeMap<_, Vec<_>> = BTreeMap::new();

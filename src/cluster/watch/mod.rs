@@ -14,19 +14,18 @@ pub use urgency::Followed;
 
 use crate::api::collection::{Collection, Need};
 use crate::model::Key;
-use crate::translate::{Metadata, Snapshot, Store};
+use crate::translate::{Metadata, Snapshot};
 use follower::Follower;
 use futures::FutureExt;
 use futures::stream::{FuturesUnordered, StreamExt};
-use k8s_openapi::api::discovery::v1::EndpointSlice;
 use kube::Client;
 use kube::runtime::watcher;
 use raw::RawObject;
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::time::Duration;
 use tokio::sync::Notify;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 use urgency::{Gist, Urgency};
 
@@ -40,11 +39,8 @@ pub struct Cache {
     unlisted: RefCell<Vec<&'static Collection>>,
     followed: RefCell<Option<Followed>>,
     changed: Notify,
-    endpoints_moved: Notify,
     /// Told of the changes that can wait, such as the echoes of what a translation has had written.
     echoed: Notify,
-    /// When those have waited long enough.
-    echo_deadline: Cell<Option<Instant>>,
     may_watch: CancellationToken,
     /// Cancelled once a watch has found the API server away.
     outage: CancellationToken,
@@ -71,9 +67,7 @@ impl Cache {
             unlisted: RefCell::new(Snapshot::collections().iter().collect()),
             followed: RefCell::default(),
             changed: Notify::new(),
-            endpoints_moved: Notify::new(),
             echoed: Notify::new(),
-            echo_deadline: Cell::new(None),
             may_watch,
             outage: CancellationToken::new(),
             survivors,
@@ -99,29 +93,15 @@ impl Cache {
             }
             // The snapshot has every change so far.
             self.echoed.notified().now_or_never();
-            self.endpoints_moved.notified().now_or_never();
-            self.echo_deadline.set(None);
             if self.unlisted.borrow().is_empty() {
                 return self.snapshot.borrow().clone();
             }
         }
     }
 
-    /// The deadline is kept outside, so that a stream of `moved_endpoints` cannot put it off.
     async fn echo_is_due(&self) {
-        if self.echo_deadline.get().is_none() {
-            self.echoed.notified().await;
-            self.echo_deadline.set(Some(Instant::now() + ECHO_PATIENCE));
-        }
-        if let Some(deadline) = self.echo_deadline.get() {
-            sleep_until(deadline).await;
-        }
-    }
-
-    /// Waits for a change to the endpoints of a followed backend, for which `next` does not return.
-    pub async fn moved_endpoints(&self) -> Store<EndpointSlice> {
-        self.endpoints_moved.notified().await;
-        self.snapshot.borrow().endpoint_slices.clone()
+        self.echoed.notified().await;
+        sleep(ECHO_PATIENCE).await;
     }
 
     /// Returns once the API server has been away. It may come back with an older etcd, in which a
@@ -219,7 +199,6 @@ impl Cache {
         match urgency::of_change(before, after) {
             Urgency::None => {}
             Urgency::Soon => self.touch_soon(),
-            Urgency::Endpoints => self.endpoints_moved.notify_one(),
             Urgency::Now => self.touch(),
         }
     }
@@ -260,6 +239,7 @@ mod tests {
     use crate::api::names::SERVICE_NAME_LABEL;
     use kube::client::Body;
     use serde_json::{Value, json};
+    use tokio::time::Instant;
 
     /// A cache that has listed nothing, and follows the Service `apps/routed`.
     fn cache() -> Cache {
@@ -268,7 +248,7 @@ mod tests {
         });
         let cache = Cache::new(Client::new(no_server, "default"));
         cache.follow(Followed {
-            backends: [Key::new("apps", "routed")].into(),
+            backends: std::sync::Arc::new([Key::new("apps", "routed")].into()),
             own: [Key::new("apps", "control"), Snapshot::api_service()],
         });
         cache
@@ -291,7 +271,6 @@ mod tests {
         tokio::select! {
             biased;
             _ = cache.next() => if started.elapsed().is_zero() { Urgency::Now } else { Urgency::Soon },
-            _ = cache.moved_endpoints() => Urgency::Endpoints,
             () = tokio::time::sleep(Duration::from_secs(1)) => Urgency::None,
         }
     }
@@ -351,8 +330,8 @@ mod tests {
         // Each slice is a new version of the same one.
         let steps = [
             (slice_of("other"), Urgency::None),
-            (slice_of("routed"), Urgency::Endpoints),
-            (slice_of("other"), Urgency::Endpoints),
+            (slice_of("routed"), Urgency::Now),
+            (slice_of("other"), Urgency::Now),
             (slice_of("other"), Urgency::None),
             (slice_of("control"), Urgency::Now),
             (service("other", "note"), Urgency::Soon),
@@ -364,18 +343,5 @@ mod tests {
             insert(&cache, &manifest);
             assert_eq!(felt_urgency(&cache).await, urgency, "{manifest}");
         }
-    }
-
-    #[tokio::test(start_paused = true)]
-    async fn a_stream_of_endpoints_does_not_put_a_waiting_change_off() {
-        let cache = cache();
-        cache.unlisted.take();
-        cache.touch_soon();
-        for _ in 0..3 {
-            insert(&cache, &slice_of("routed"));
-            assert_eq!(felt_urgency(&cache).await, Urgency::Endpoints);
-            tokio::time::sleep(ECHO_PATIENCE / 3).await;
-        }
-        assert_eq!(felt_urgency(&cache).await, Urgency::Now);
     }
 }

@@ -6,6 +6,7 @@ use crate::model::{Key, Kind};
 use crate::translate::{Metadata, Snapshot};
 use kube::api::ObjectMeta;
 use std::collections::HashSet;
+use std::sync::Arc;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Urgency {
@@ -13,14 +14,12 @@ pub(super) enum Urgency {
     None,
     /// It can wait a moment, to share the translation of a change that does move traffic.
     Soon,
-    /// A backend's endpoints have changed, for which a translation may not be needed.
-    Endpoints,
     Now,
 }
 
 /// The Services that matter.
 pub struct Followed {
-    pub backends: HashSet<Key>,
+    pub backends: Arc<HashSet<Key>>,
     /// edgepod itself calls these.
     pub own: [Key; 2],
 }
@@ -89,10 +88,8 @@ impl Followed {
             return Urgency::None;
         };
         let service = Key::new(&slice.key().namespace, name);
-        if self.own.contains(&service) {
+        if self.own.contains(&service) || self.backends.contains(&service) {
             Urgency::Now
-        } else if self.backends.contains(&service) {
-            Urgency::Endpoints
         } else {
             Urgency::None
         }

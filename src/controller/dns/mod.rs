@@ -9,6 +9,7 @@ mod status;
 use super::context::{Context, Moment};
 use super::driver::{ChangeInBackoff, Entry, Inputs, Next, Reconciler};
 use super::journal::StatusJournal;
+use crate::api::dns_record::DnsRecord;
 use crate::api::edge_pod::EdgePod;
 use crate::api::names::APPROVE_DELETIONS;
 use crate::cloudflare::dns::{self, Outcome, Report, Syncer};
@@ -16,9 +17,10 @@ use crate::cloudflare::{Error, Journal};
 use crate::cluster::write;
 use crate::model::Kind;
 use crate::telemetry::metrics;
-use crate::translate::{Metadata, Snapshot, write::Write};
+use crate::translate::{Metadata, Snapshot, Store, changed_keys, write::Write};
 use pacing::Pacing;
 use serde_json::json;
+use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::time::Duration;
 use tokio::time::{Instant, sleep};
@@ -34,11 +36,31 @@ pub(super) struct State {
     /// `None` until the EdgePod has been seen, whose status lists the zones that may hold records.
     syncer: Option<Syncer>,
     report: Report,
+    /// DnsRecords whose statuses were found to say what `report` does.
+    up_to_date: RefCell<Store<DnsRecord>>,
     pacing: Pacing,
     /// The token's epoch at the last pass.
     epoch: u64,
     /// The rereads that had been asked for by the last pass.
     rereads: u64,
+}
+
+impl State {
+    /// Every change of the cluster asks for these, so only the records that have changed are judged.
+    fn statuses_of(&self, records: &Store<DnsRecord>) -> Vec<Write> {
+        let mut writes = Vec::new();
+        for key in changed_keys(&self.up_to_date.borrow(), records) {
+            if let Some(record) = records.get(key)
+                && let Some(outcome) = self.report.outcomes.get(key)
+            {
+                writes.extend(status::for_record(record, outcome));
+            }
+        }
+        if writes.is_empty() {
+            self.up_to_date.replace(records.clone());
+        }
+        writes
+    }
 }
 
 /// Records each zone in the EdgePod's status, before the first record is made there.
@@ -96,6 +118,7 @@ impl Reconciler<Moment> for Dns<'_> {
             self.0.cloudflare.refresh();
         }
         state.report = report;
+        state.up_to_date.take();
         state.pacing.note_pass(&moment.view.translation.records);
 
         if state.report.failure.is_some() {
@@ -114,12 +137,7 @@ impl Reconciler<Moment> for Dns<'_> {
         let (Some(install), Some(syncer)) = (install, &state.syncer) else {
             return Vec::new();
         };
-        let mut writes = Vec::new();
-        for (key, outcome) in &state.report.outcomes {
-            if let Some(record) = moment.view.snapshot.dns_records.get(key) {
-                writes.extend(status::for_record(record, outcome));
-            }
-        }
+        let mut writes = state.statuses_of(&moment.view.snapshot.dns_records);
         let zones = syncer.tracked();
         writes.extend(status::for_install(
             &self.0,

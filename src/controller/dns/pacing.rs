@@ -6,6 +6,7 @@ use crate::controller::view::View;
 use crate::model::{dns::Want, fingerprint};
 use crate::translate::Metadata;
 use std::collections::HashSet;
+use std::sync::Arc;
 use std::time::Duration;
 use tokio::time::Instant;
 
@@ -43,8 +44,8 @@ impl Pacing {
         wants.any(|want| want.last_zone.is_none() && !self.knows(want) && is_generated(want))
     }
 
-    pub fn note_pass(&mut self, wants: &[Want]) {
-        self.note(wants.iter().map(identity).collect());
+    pub fn note_pass(&mut self, wants: &[Arc<Want>]) {
+        self.note(wants.iter().map(|want| identity(want)).collect());
     }
 
     fn note(&mut self, asked: HashSet<u64>) {

@@ -2,6 +2,7 @@
 
 use super::state::State;
 use crate::api::condition::{self, Condition, READY, succeed};
+use crate::api::names::DNS_READY;
 use crate::api::tunnel::TunnelStatus;
 use crate::controller::report::status_changes;
 use crate::model::edge_news::NoUdp;
@@ -63,7 +64,7 @@ fn conditions(
         Condition::unless("Available", unavailable.as_ref()),
         Condition::when("Progressing", state.delay.as_ref()),
         Condition::when("Degraded", degraded.as_ref()),
-        Condition::unless("DnsReady", dns_fault(&plan.dns).as_ref()),
+        Condition::unless(DNS_READY, dns_fault(&plan.dns).as_ref()),
     ]
 }
 

@@ -9,6 +9,9 @@
 
 mod routes;
 mod streams;
+mod volume;
+
+pub use volume::Volumes;
 
 use super::annotations::Publish;
 use super::faults::Faults;
@@ -31,17 +34,19 @@ pub struct Admitted<'a> {
     pub findings: Findings<'a>,
 }
 
-pub fn admit<'a>(mut read: Read<'a>, faults: &mut Faults) -> Admitted<'a> {
-    refuse_heavy_objects(&mut read, faults);
+/// Also returns how much was offered, whether or not it was admitted.
+pub fn admit<'a>(mut read: Read<'a>, faults: &mut Faults) -> (Admitted<'a>, Volumes) {
+    let (refused, volumes) = routes::refused_objects(&read.offers);
+    refuse_heavy_objects(&mut read, refused, faults);
     refuse_excess_ports(&mut read.offers, faults);
-    Admitted {
+    let admitted = Admitted {
         offers: read.offers,
         findings: read.findings,
-    }
+    };
+    (admitted, volumes)
 }
 
-fn refuse_heavy_objects(read: &mut Read, faults: &mut Faults) {
-    let refused = routes::refused_objects(&read.offers);
+fn refuse_heavy_objects(read: &mut Read, refused: routes::Refused, faults: &mut Faults) {
     if refused.is_empty() {
         return;
     }

@@ -3,6 +3,7 @@
 //! Every hostname gets a copy of the rules of the wildcards that cover it, so a few small objects
 //! could otherwise ask for millions of routes.
 
+use super::volume::{MAX_HOSTNAMES, MAX_ROUTES, Volume, Volumes};
 use crate::model::fault::ServingFault;
 use crate::model::hostname::Host;
 use crate::model::route::Rule;
@@ -13,8 +14,7 @@ use crate::translate::read::section::EntranceKind;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-const MAX_HOSTNAMES: usize = 20_000;
-const MAX_ROUTES: usize = 50_000;
+pub type Refused = BTreeMap<Source, ServingFault>;
 
 /// What counts of one offer.
 struct Load<'a> {
@@ -36,7 +36,7 @@ struct Heaviness {
 }
 
 /// Each kind of entrance has the whole of the limits, since it serves the same objects again.
-pub fn refused_objects(offers: &[Offer]) -> BTreeMap<Source, ServingFault> {
+pub fn refused_objects(offers: &[Offer]) -> (Refused, Volumes) {
     let mut weights: HashMap<*const Rule, usize> = HashMap::new();
     let mut by_kind_of_entrance: BTreeMap<EntranceKind, Vec<Load>> = BTreeMap::new();
     for offer in offers {
@@ -62,15 +62,23 @@ pub fn refused_objects(offers: &[Offer]) -> BTreeMap<Source, ServingFault> {
             routes,
         });
     }
-    let loads = by_kind_of_entrance.values();
-    loads.flat_map(|loads| judge(loads)).collect()
+    let mut refused = Refused::new();
+    let mut volumes = Volumes::default();
+    for (kind, loads) in by_kind_of_entrance {
+        let mut volume = Volume::default();
+        for load in &loads {
+            volume.count(load.host, load.routes);
+        }
+        if !volume.surely_fits() {
+            refused.extend(judge(&loads));
+        }
+        volumes.0.insert(kind, volume);
+    }
+    (refused, volumes)
 }
 
-fn judge(loads: &[Load]) -> BTreeMap<Source, ServingFault> {
-    let mut refused = BTreeMap::new();
-    if surely_fits(loads) {
-        return refused;
-    }
+fn judge(loads: &[Load]) -> Refused {
+    let mut refused = Refused::new();
     let mut tally = Tally::default();
     for object in lightest_first(loads) {
         for load in &object {
@@ -84,15 +92,6 @@ fn judge(loads: &[Load]) -> BTreeMap<Source, ServingFault> {
         }
     }
     refused
-}
-
-/// Assumes that every wildcard covers every hostname, which is quick and nearly always enough.
-fn surely_fits(loads: &[Load]) -> bool {
-    let at_most = |load: &Load| match load.host.wildcard_suffix() {
-        Some(_) => load.routes * loads.len(),
-        None => load.routes,
-    };
-    loads.len() <= MAX_HOSTNAMES && loads.iter().map(at_most).sum::<usize>() <= MAX_ROUTES
 }
 
 /// The loads of each object.

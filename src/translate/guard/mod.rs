@@ -22,7 +22,6 @@ use super::faults::Faults;
 use super::inputs::Inputs;
 use super::own::Owned;
 use super::own::entry::{Entry, Owner, Placed, Subject};
-use super::own::ledger::Ledger;
 use super::read::Findings;
 use super::read::section::Entrance;
 use crate::model::hostname::Host;
@@ -41,7 +40,6 @@ pub struct HostTable<'a> {
     pub ways: Vec<Way>,
     /// Hostnames that have no way at an entrance, and must not fall to a wildcard there.
     pub reserved: BTreeMap<Entrance, BTreeSet<Host>>,
-    pub ledger: Ledger<'a>,
     pub findings: Findings<'a>,
 }
 
@@ -52,6 +50,16 @@ impl<'a> HostTable<'a> {
 
     pub fn owner_of(&self, host: &Host) -> Option<&Owner> {
         self.entries.get(&Subject::named(host))?.owner.as_ref()
+    }
+
+    /// Every hostname that an object asks for, keeps dormant or balances.
+    pub fn hostnames(&self) -> BTreeSet<Host> {
+        let needs = &self.findings.needs;
+        let offered = self.entries.keys().map(|subject| &subject.host);
+        let all = offered
+            .chain(needs.dormant.keys())
+            .chain(needs.pools.keys());
+        all.cloned().collect()
     }
 
     /// Whether the object has the hostname on the tunnel.
@@ -96,7 +104,6 @@ pub fn guard<'a>(owned: Owned<'a>, faults: &mut Faults) -> HostTable<'a> {
         ways,
         policies,
         entries: owned.entries,
-        ledger: owned.ledger,
         findings: owned.findings,
     }
 }

@@ -12,14 +12,14 @@
 
 use crate::api::names::{self, LEDGER_PREFIX};
 use crate::model::{Kind, Source};
-use crate::translate::inputs::Inputs;
 use crate::translate::settings::Settings;
 use crate::translate::snapshot::Snapshot;
 use crate::translate::write::{Verb, Write, new_object};
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
 use serde_json::json;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
 
 const DATA_KEY: &str = "owners";
 /// With the longest hostnames and namespaces, a full page takes a third of what a Secret may hold.
@@ -28,59 +28,85 @@ const LINES_PER_PAGE: usize = 1000;
 /// The namespace of each hostname.
 type Lines<'a> = BTreeMap<&'a str, &'a str>;
 
-pub struct Ledger<'a> {
-    inputs: Inputs<'a>,
-    pages: BTreeMap<usize, Page<'a>>,
-    owners: HashMap<&'a str, &'a str>,
+#[derive(Clone, PartialEq)]
+pub struct Line {
+    pub name: Arc<str>,
+    pub owner: Arc<str>,
 }
 
-struct Page<'a> {
-    secret: &'a Secret,
-    lines: Lines<'a>,
+#[derive(Default)]
+pub struct Ledger {
+    pages: BTreeMap<usize, Page>,
 }
 
-impl<'a> Ledger<'a> {
-    /// For a command that shows the owners.
-    pub fn stored(snapshot: &'a Snapshot, settings: &'a Settings) -> Self {
-        Self::read(Inputs { snapshot, settings })
-    }
+struct Page {
+    secret: Arc<Secret>,
+    owners: BTreeMap<Box<str>, Box<str>>,
+}
 
-    pub fn read(inputs: Inputs<'a>) -> Self {
-        let mut pages = BTreeMap::new();
-        for (key, secret) in inputs.snapshot.secrets.iter() {
-            if let Some(number) = page_number(&key.name)
-                && inputs.settings.trusts(key)
-            {
-                let lines = lines_of(secret);
-                pages.insert(number, Page { secret, lines });
-            }
-        }
-        let lines = pages.values().flat_map(|page| page.lines.iter());
-        let owners = lines.map(|(name, owner)| (*name, *owner)).collect();
+impl Page {
+    fn read(secret: &Arc<Secret>) -> Self {
+        let lines = lines_of(secret).into_iter();
         Self {
-            inputs,
-            pages,
-            owners,
+            secret: secret.clone(),
+            owners: lines
+                .map(|(name, owner)| (name.into(), owner.into()))
+                .collect(),
         }
     }
 
-    pub fn owner_of(&self, name: &str) -> Option<&'a str> {
-        self.owners.get(name).copied()
+    fn lines(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.owners.iter().map(|(name, owner)| (&**name, &**owner))
+    }
+}
+
+impl Ledger {
+    pub fn stored(snapshot: &Snapshot, settings: &Settings) -> Self {
+        let pages = stored_pages(snapshot, settings);
+        let pages = pages.map(|(number, secret)| (number, Page::read(secret)));
+        Self {
+            pages: pages.collect(),
+        }
+    }
+
+    /// Reads the pages again that have changed. Returns the names whose lines differ.
+    pub fn follow(&mut self, snapshot: &Snapshot, settings: &Settings) -> BTreeSet<String> {
+        let mut old_pages = std::mem::take(&mut self.pages);
+        let mut changed = BTreeSet::new();
+        for (number, secret) in stored_pages(snapshot, settings) {
+            let page = match old_pages.remove(&number) {
+                Some(old) if Arc::ptr_eq(&old.secret, secret) => old,
+                old => {
+                    let new = Page::read(secret);
+                    changed.extend(names_that_differ(old.as_ref(), Some(&new)));
+                    new
+                }
+            };
+            self.pages.insert(number, page);
+        }
+        for gone in old_pages.values() {
+            changed.extend(names_that_differ(Some(gone), None));
+        }
+        changed
+    }
+
+    pub fn owner_of(&self, name: &str) -> Option<&str> {
+        let mut pages = self.pages.values().rev();
+        pages.find_map(|page| Some(&**page.owners.get(name)?))
     }
 
     /// The writes that make the ledger hold exactly these lines.
-    pub fn update(&self, wanted: Lines) -> Vec<Write> {
-        let stored = self
-            .pages
-            .iter()
-            .map(|(number, page)| (*number, &page.lines));
+    pub fn update(&self, wanted: &[Line], settings: &Settings) -> Vec<Write> {
+        let wanted = wanted.iter().map(|line| (&*line.name, &*line.owner));
+        let pages = self.pages.iter();
+        let stored = pages.map(|(number, page)| (*number, page.lines().map(|(name, _)| name)));
         let mut writes = Vec::new();
-        for (number, lines) in paginate(stored, wanted) {
+        for (number, lines) in paginate(stored, wanted.collect()) {
             let before = self.pages.get(&number);
-            if before.is_some_and(|page| page.lines == lines) && !lines.is_empty() {
+            let in_order = lines.iter().map(|(name, owner)| (*name, *owner));
+            if before.is_some_and(|page| page.lines().eq(in_order)) && !lines.is_empty() {
                 continue;
             }
-            let settings = self.inputs.settings;
             let target = settings.own(&format!("{LEDGER_PREFIX}{number}"));
             let target = target.of(Kind::Secret);
             writes.push(Write {
@@ -91,6 +117,23 @@ impl<'a> Ledger<'a> {
         }
         writes
     }
+}
+
+fn stored_pages<'a>(
+    snapshot: &'a Snapshot,
+    settings: &'a Settings,
+) -> impl Iterator<Item = (usize, &'a Arc<Secret>)> {
+    let own_secrets = snapshot.secrets.iter();
+    own_secrets
+        .filter(|(key, _)| settings.trusts(key))
+        .filter_map(|(key, secret)| Some((page_number(&key.name)?, secret)))
+}
+
+fn names_that_differ(old: Option<&Page>, new: Option<&Page>) -> Vec<String> {
+    let [old, new] =
+        [old, new].map(|page| BTreeSet::from_iter(page.into_iter().flat_map(Page::lines)));
+    let lines = old.symmetric_difference(&new);
+    lines.map(|(name, _)| String::from(*name)).collect()
 }
 
 fn page_number(name: &str) -> Option<usize> {
@@ -106,20 +149,17 @@ fn lines_of(secret: &Secret) -> Lines<'_> {
 }
 
 /// Keeps each wanted line on the page that has it, and puts new ones on the first with room.
-fn paginate<'a, 'b: 'a>(
-    stored: impl Iterator<Item = (usize, &'a Lines<'b>)>,
-    mut wanted: Lines<'a>,
+fn paginate<'a>(
+    stored: impl Iterator<Item = (usize, impl Iterator<Item = &'a str>)>,
+    mut wanted: HashMap<&'a str, &'a str>,
 ) -> BTreeMap<usize, Lines<'a>> {
     let mut pages = BTreeMap::new();
-    for (number, lines) in stored {
-        let kept: Lines = lines
-            .keys()
-            .filter_map(|name| wanted.remove_entry(name))
-            .collect();
+    for (number, names) in stored {
+        let kept: Lines = names.filter_map(|name| wanted.remove_entry(name)).collect();
         pages.insert(number, kept);
     }
     let mut number = 0;
-    for (name, owner) in wanted {
+    for (name, owner) in Lines::from_iter(wanted) {
         while pages
             .get(&number)
             .is_some_and(|page| page.len() >= LINES_PER_PAGE)
@@ -158,15 +198,20 @@ mod tests {
     #[test]
     fn a_line_stays_on_its_page_and_a_new_one_fills_the_first_gap() {
         let names: Vec<_> = (0..2500).map(|n| format!("{n:04}.example.com")).collect();
-        let mut wanted: Lines = names.iter().map(|name| (name.as_str(), "shop")).collect();
-        let before = paginate(std::iter::empty(), wanted.clone());
+        let mut wanted: HashMap<_, _> = names.iter().map(|name| (name.as_str(), "shop")).collect();
+        let before = paginate(
+            std::iter::empty::<(usize, std::iter::Empty<&str>)>(),
+            wanted.clone(),
+        );
         let sizes: Vec<_> = before.values().map(Lines::len).collect();
         assert_eq!(sizes, [1000, 1000, 500]);
 
         wanted.remove("1500.example.com");
         wanted.insert("0000.example.com", "blog");
         wanted.insert("new.example.com", "blog");
-        let stored = before.iter().map(|(number, lines)| (*number, lines));
+        let stored = before
+            .iter()
+            .map(|(number, lines)| (*number, lines.keys().copied()));
         let after = paginate(stored, wanted);
         assert_eq!(after[&0]["0000.example.com"], "blog");
         assert_eq!(after[&1]["new.example.com"], "blog");

@@ -31,14 +31,11 @@ use std::rc::Rc;
 
 pub struct Owned<'a> {
     pub entries: BTreeMap<Subject, Entry>,
-    /// The ledger as it was read.
-    pub ledger: Ledger<'a>,
     pub findings: Findings<'a>,
 }
 
-pub fn own<'a>(admitted: Admitted<'a>, faults: &mut Faults) -> Owned<'a> {
+pub fn own<'a>(admitted: Admitted<'a>, ledger: &Ledger, faults: &mut Faults) -> Owned<'a> {
     let findings = admitted.findings;
-    let ledger = Ledger::read(findings.inputs);
     report_shadowed_hostnames(&admitted.offers, faults);
 
     let mut contests: BTreeMap<Subject, Vec<Offer>> = BTreeMap::new();
@@ -55,15 +52,11 @@ pub fn own<'a>(admitted: Admitted<'a>, faults: &mut Faults) -> Owned<'a> {
 
     let mut entries = BTreeMap::new();
     for (subject, offers) in contests {
-        let entry = settle(&findings, &ledger, &subject, offers);
+        let entry = settle(&findings, ledger, &subject, offers);
         report_conflicts(&entry, faults);
         entries.insert(subject, entry);
     }
-    Owned {
-        entries,
-        ledger,
-        findings,
-    }
+    Owned { entries, findings }
 }
 
 fn settle(

@@ -11,6 +11,7 @@ use crate::translate::snapshot::{Metadata, Snapshot};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+#[derive(Clone, PartialEq)]
 pub struct AccessPlan {
     pub object: Arc<CloudflareAccessPolicy>,
     /// The hostnames that are to have an application. Each comes with the one address that its

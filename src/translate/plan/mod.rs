@@ -19,6 +19,7 @@ pub mod tunnel;
 
 use super::faults::Faults;
 use super::guard::HostTable;
+use super::own::ledger::Line;
 use super::read::offer::Strength;
 use super::serve::tunnel::ServedTunnel;
 use super::write::Write;
@@ -35,6 +36,8 @@ pub struct Plan<'a> {
     pub access: BTreeMap<Key, access::AccessPlan>,
     pub dns: dns::DnsPlan,
     pub addresses: Addresses<'a>,
+    /// The lines that the ledger is to have.
+    pub owners: Vec<Line>,
     pub writes: Vec<Write>,
     pub successors: BTreeMap<Source, Write>,
 }
@@ -77,8 +80,6 @@ pub fn plan<'a>(
         balanced: balancers.balanced,
     };
     let mut writes = install::writes(inputs, &table.findings.needs, faults);
-    // A hostname's owner is put on record before the hostname is.
-    writes.extend(ledger_writes(table));
     writes.extend(children.writes);
     Plan {
         tunnels,
@@ -87,20 +88,23 @@ pub fn plan<'a>(
         access: access::plan(table, &addresses),
         dns,
         addresses,
+        owners: owners(table),
         writes,
         successors: children.successors,
     }
 }
 
-fn ledger_writes(table: &HostTable) -> Vec<Write> {
+fn owners(table: &HostTable) -> Vec<Line> {
     let mut lines = Vec::new();
     for (subject, entry) in &table.entries {
         if let Some(owner) = &entry.owner
             && owner.strength != Strength::Weak
         {
-            lines.push((subject.ledger_name(), &*owner.namespace));
+            lines.push(Line {
+                name: subject.ledger_name().into(),
+                owner: owner.namespace.clone(),
+            });
         }
     }
-    let lines = lines.iter().map(|(name, owner)| (&**name, *owner));
-    table.ledger.update(lines.collect())
+    lines
 }

@@ -21,6 +21,7 @@ use std::sync::Arc;
 
 pub type TunnelPlans = BTreeMap<Key, TunnelPlan>;
 
+#[derive(Clone, PartialEq)]
 pub struct TunnelPlan {
     pub object: Arc<CloudflareTunnel>,
     pub role: Role,
@@ -42,12 +43,21 @@ pub struct TunnelPlan {
     pub dependents: usize,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default, PartialEq)]
 pub struct DnsTally {
     pub records: i32,
     pub ready: i32,
-    /// Why the first record that is not ready is not.
+    /// Why one of the records is not ready.
     pub fault: Option<Fault>,
+}
+
+impl DnsTally {
+    /// Keeps the fault that sorts first, so that the order of the hostnames does not matter.
+    pub fn note(&mut self, fault: &Fault) {
+        if self.fault.as_ref().is_none_or(|kept| fault < kept) {
+            self.fault = Some(fault.clone());
+        }
+    }
 }
 
 impl TunnelPlan {
@@ -89,7 +99,7 @@ impl TunnelPlan {
 
     /// Notes a hostname for which the tunnel gets no record.
     pub(super) fn skip_hostname(&mut self, fault: Fault) {
-        self.dns.fault.get_or_insert_with(|| fault.clone());
+        self.dns.note(&fault);
         self.faults.push(fault);
     }
 }

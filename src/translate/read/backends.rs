@@ -5,17 +5,18 @@
 //! looks up. Each backend is resolved once, however many routes name it.
 
 use super::cluster_names::{self, ClusterName};
+use super::directory::Directory;
 use super::mesh_mark::Mark;
-use crate::api::names::SERVICE_NAME_LABEL;
 use crate::model::fault::{BackendFault, MeshFault};
 use crate::model::upstream::{ServicePort, Tls, Transport, Upstream, is_node_local};
 use crate::model::{Fault, Key};
+use crate::translate::inputs::Inputs;
 use crate::translate::settings::Settings;
-use crate::translate::snapshot::{Metadata, Snapshot};
+use crate::translate::snapshot::Snapshot;
 use k8s_openapi::api::core::v1::{ServicePort as ListedPort, ServiceSpec};
 use k8s_openapi::api::discovery::v1::{Endpoint, EndpointSlice};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 
@@ -95,52 +96,69 @@ impl IpFamily {
 }
 
 /// All that the stages learn of a backend, apart from its addresses.
-#[derive(PartialEq)]
+#[derive(Clone, PartialEq)]
 pub enum State {
     Up,
     Down,
     /// It has no address, and nothing says that it should.
     Unlisted,
-    Faulty(Fault),
+    Faulty(Box<Fault>),
 }
 
 /// The backends that one translation has resolved.
 pub struct Backends<'a> {
     snapshot: &'a Snapshot,
     settings: &'a Settings,
-    /// The EndpointSlices of each Service, by its namespace and name.
-    slices: HashMap<(&'a str, &'a str), Vec<&'a EndpointSlice>>,
+    directory: &'a Directory,
     /// Faults are boxed because they are rare and large, and there is an entry for each backend.
     resolved: BTreeMap<ServicePort, Result<Vec<SocketAddr>, Box<BackendFault>>>,
     /// The names that the node must look up.
     external_names: BTreeSet<String>,
-    /// The Services whose endpoints were read, and those that are named and missing.
+    /// The Services that were looked for, whether or not they exist.
     followed: HashSet<Key>,
     /// The Services that are dialled at their sidecars.
     in_mesh: BTreeMap<Key, Mark<'a>>,
 }
 
 /// Where the backends in use are, and what must be looked up and watched to keep that true.
+#[derive(Clone)]
 pub struct Endpoints {
     pub addresses: BTreeMap<ServicePort, Vec<SocketAddr>>,
+    pub states: Vec<(ServicePort, State)>,
     pub external_names: BTreeSet<String>,
-    /// The Services whose endpoints were read, and those that are named and missing.
+    /// The Services that were looked for, whether or not they exist.
     pub followed: HashSet<Key>,
 }
 
-impl<'a> Backends<'a> {
-    pub fn new(snapshot: &'a Snapshot, settings: &'a Settings) -> Self {
-        let mut slices: HashMap<_, Vec<&EndpointSlice>> = HashMap::new();
-        for (key, slice) in snapshot.endpoint_slices.iter() {
-            if let Some(service_name) = slice.metadata.label(SERVICE_NAME_LABEL) {
-                let service = (&*key.namespace, service_name);
-                slices.entry(service).or_default().push(slice);
-            }
-        }
+impl Endpoints {
+    pub fn follows_any(&self, services: &BTreeSet<Key>) -> bool {
+        let mut services = services.iter();
+        services.any(|service| self.followed.contains(service))
+    }
+
+    /// It has no states, since it is never brought up to date itself.
+    pub fn union(all: &[&Self]) -> Self {
+        let addresses = all.iter().flat_map(|one| &one.addresses);
+        let names = all.iter().flat_map(|one| &one.external_names);
+        let mut followed = HashSet::with_capacity(all.iter().map(|one| one.followed.len()).sum());
+        followed.extend(all.iter().flat_map(|one| &one.followed).cloned());
         Self {
-            snapshot,
-            settings,
-            slices,
+            addresses: addresses
+                .map(|(backend, addresses)| (backend.clone(), addresses.clone()))
+                .collect(),
+            states: Vec::new(),
+            external_names: names.cloned().collect(),
+            followed,
+        }
+    }
+}
+
+impl<'a> Backends<'a> {
+    pub fn new(inputs: Inputs<'a>, directory: &'a Directory) -> Self {
+        Self {
+            snapshot: inputs.snapshot,
+            settings: inputs.settings,
+            directory,
             resolved: BTreeMap::new(),
             external_names: BTreeSet::new(),
             followed: HashSet::new(),
@@ -150,9 +168,7 @@ impl<'a> Backends<'a> {
 
     /// Resolves a port of a Service.
     pub fn upstream(&mut self, service: Key, port: PortRef) -> Result<Upstream, Fault> {
-        let spec = self.spec(&service).inspect_err(|_| {
-            self.followed.insert(service.clone());
-        })?;
+        let spec = self.spec(&service)?;
         let listed = port.find_in(spec);
         // ExternalName and headless Services need not list their ports.
         let takes_any_port = spec.external_name.is_some() || spec.ports.is_none();
@@ -199,16 +215,14 @@ impl<'a> Backends<'a> {
     /// Whether a resolved Service is known to have no endpoint that takes requests. Manifests list
     /// no endpoints at all, and so say nothing of that.
     pub fn is_down(&self, target: &ServicePort) -> bool {
-        let service = (&*target.service.namespace, &*target.service.name);
         let addresses = self.resolved.get(target);
-        self.slices.contains_key(&service)
+        !self.directory.slices_of(&target.service).is_empty()
             && matches!(addresses, Some(Ok(addresses)) if addresses.is_empty())
     }
 
-    /// Resolves a backend that an earlier translation has named.
     pub fn state(&mut self, target: &ServicePort) -> State {
         if let Err(fault) = self.resolve(target) {
-            return State::Faulty(fault.into());
+            return State::Faulty(Box::new(fault.into()));
         }
         match &self.resolved[target] {
             Ok(addresses) if !addresses.is_empty() => State::Up,
@@ -228,6 +242,13 @@ impl<'a> Backends<'a> {
             // A held backend that no longer resolves simply has no endpoints.
             self.resolve(held).ok();
         }
+        let targets: Vec<ServicePort> = self.resolved.keys().cloned().collect();
+        let with_state = |target| {
+            let state = self.state(&target);
+            (target, state)
+        };
+        let states = targets.into_iter().map(with_state).collect();
+
         let mut addresses = BTreeMap::new();
         let mut sidecars = Vec::new();
         for (target, resolved) in self.resolved {
@@ -242,12 +263,19 @@ impl<'a> Backends<'a> {
         addresses.extend(sidecars.into_iter().filter(|(_, found)| !found.is_empty()));
         Endpoints {
             addresses,
+            states,
             external_names: self.external_names,
             followed: self.followed,
         }
     }
 
-    fn spec(&self, key: &Key) -> Result<&'a ServiceSpec, BackendFault> {
+    /// Has the translation made again when this Service comes, goes or changes.
+    pub fn follow(&mut self, service: &Key) {
+        self.followed.insert(service.clone());
+    }
+
+    fn spec(&mut self, key: &Key) -> Result<&'a ServiceSpec, BackendFault> {
+        self.follow(key);
         let service = self.snapshot.services.get(key);
         match service.and_then(|service| service.spec.as_ref()) {
             Some(spec) => Ok(spec),
@@ -319,7 +347,6 @@ impl<'a> Backends<'a> {
         if listed.is_none() && spec.ports.is_some() {
             return Err(no_such_port(&target.service, spec, PortRef::Number(number)));
         }
-        self.followed.insert(target.service.clone());
         let port_in = |slice: &EndpointSlice| match (sidecar_port, listed) {
             (Some(port), _) => Some(port),
             (None, Some(listed)) => endpoint_port(slice, listed),
@@ -351,13 +378,17 @@ impl<'a> Backends<'a> {
     }
 
     /// Completes a short name of a Service, as the search path of a pod in `namespace` would.
-    fn qualify(&self, host: &str, namespace: &str) -> String {
+    fn qualify(&mut self, host: &str, namespace: &str) -> String {
         for candidate in [format!("{host}.{namespace}.svc"), format!("{host}.svc")] {
-            if let Some(ClusterName::Service(_)) = ClusterName::find(&candidate, self.snapshot) {
+            if let Some(ClusterName::Service(_)) = self.cluster_name(&candidate) {
                 return candidate;
             }
         }
         host.into()
+    }
+
+    fn cluster_name<'n>(&mut self, name: &'n str) -> Option<ClusterName<'n>> {
+        ClusterName::parse(name, |service| self.spec(service).is_ok())
     }
 
     /// Resolves the `name` that `target` leads to: an address, a Service or a name in DNS.
@@ -371,7 +402,7 @@ impl<'a> Backends<'a> {
         if let Ok(ip) = name.parse() {
             return Ok(vec![SocketAddr::new(ip, port)]);
         }
-        match ClusterName::find(name, self.snapshot) {
+        match self.cluster_name(name) {
             Some(ClusterName::Pod(ip)) => return Ok(vec![SocketAddr::new(ip, port)]),
             Some(ClusterName::Endpoint { label, service }) => {
                 let is_named = |endpoint: &Endpoint| cluster_names::is_called(endpoint, label);
@@ -405,7 +436,7 @@ impl<'a> Backends<'a> {
     }
 
     /// The cluster's first family, which every node and pod has.
-    fn cluster_family(&self) -> IpFamily {
+    fn cluster_family(&mut self) -> IpFamily {
         match self.spec(&Snapshot::api_service()) {
             Ok(spec) => IpFamily::first_of(spec),
             Err(_) => IpFamily::V4,
@@ -438,7 +469,6 @@ impl<'a> Backends<'a> {
         self.sidecar_port(&service, false)?;
         let family = IpFamily::first_of(self.spec(&service)?);
         let endpoints = self.healthiest_endpoints(&service, &|_| Some(port), is_wanted);
-        self.followed.insert(service);
         Ok(one_family(endpoints, family))
     }
 
@@ -449,12 +479,8 @@ impl<'a> Backends<'a> {
         port_in: &dyn Fn(&EndpointSlice) -> Option<u16>,
         is_wanted: &dyn Fn(&Endpoint) -> bool,
     ) -> BTreeSet<SocketAddr> {
-        let service = (&*service.namespace, &*service.name);
-        let Some(slices) = self.slices.get(&service) else {
-            return BTreeSet::new();
-        };
         let mut by_health: BTreeMap<Health, BTreeSet<SocketAddr>> = BTreeMap::new();
-        for slice in slices {
+        for slice in self.directory.slices_of(service) {
             let Some(port) = port_in(slice) else {
                 continue;
             };

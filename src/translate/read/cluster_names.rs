@@ -2,7 +2,6 @@
 //! answered from the snapshot. Whatever follows `svc` or `pod` is taken for the cluster's domain.
 
 use crate::model::Key;
-use crate::translate::snapshot::Snapshot;
 use k8s_openapi::api::discovery::v1::Endpoint;
 use std::net::IpAddr;
 
@@ -18,11 +17,7 @@ pub enum ClusterName<'a> {
 
 impl<'a> ClusterName<'a> {
     /// Returns `None` for a name that is not the cluster's, or whose Service does not exist.
-    pub fn find(name: &'a str, snapshot: &Snapshot) -> Option<Self> {
-        Self::parse(name, |service| snapshot.services.contains_key(service))
-    }
-
-    fn parse(name: &'a str, exists: impl Fn(&Key) -> bool) -> Option<Self> {
+    pub fn parse(name: &'a str, mut exists: impl FnMut(&Key) -> bool) -> Option<Self> {
         let labels: Vec<&str> = name.split('.').collect();
         if let [name, namespace, "svc", ..] = labels[..]
             && let service = Key::new(namespace, name)

@@ -10,7 +10,7 @@ use crate::translate::snapshot::{Metadata, Snapshot};
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub struct Exposure {
     pub gateway: Key,
     pub service: Key,
@@ -26,7 +26,7 @@ pub struct Exposure {
     pub ports: Vec<Port>,
 }
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub struct Port {
     pub name: String,
     pub number: u16,

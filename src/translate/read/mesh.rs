@@ -31,6 +31,7 @@ const API_ROOTS: &str = "consul API";
 /// are not kept.
 const IDLE_WHILE_DENIED: Duration = Duration::from_secs(1);
 
+#[derive(Clone, PartialEq)]
 pub struct MeshPlan {
     pub api: Result<Api, Fault>,
     pub stored: Membership,
@@ -41,7 +42,7 @@ pub struct MeshPlan {
 }
 
 /// How to call Consul.
-#[derive(Clone, Hash)]
+#[derive(Clone, PartialEq, Hash)]
 pub struct Api {
     pub endpoint: Endpoint,
     pub token: Option<Secret>,

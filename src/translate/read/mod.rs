@@ -15,6 +15,7 @@
 
 pub mod backends;
 mod cluster_names;
+pub mod directory;
 pub mod gateway;
 pub mod gateway_service;
 mod grants;
@@ -26,7 +27,7 @@ pub mod offer;
 pub mod offerer;
 pub mod policies;
 mod reader;
-mod references;
+pub mod references;
 mod rescue;
 pub mod section;
 pub mod service;
@@ -37,6 +38,7 @@ use super::inputs::Inputs;
 use crate::api::names;
 use crate::model::chain::ServerTls;
 use crate::model::{Key, Kind};
+use directory::Directory;
 use offer::Offer;
 use reader::Reader;
 use std::collections::BTreeMap;
@@ -61,8 +63,13 @@ pub struct Findings<'a> {
     pub route_policies: Vec<policies::route_policy::Account<'a>>,
 }
 
-pub fn read<'a>(inputs: Inputs<'a>, faults: &mut Faults) -> Read<'a> {
-    let mut reader = Reader::new(inputs);
+pub fn directory_of(inputs: Inputs) -> Directory {
+    let may_ask = |service: &_| service::annotated::may_ask(inputs.settings, service);
+    Directory::new(inputs.snapshot, &may_ask)
+}
+
+pub fn read<'a>(inputs: Inputs<'a>, directory: &'a Directory, faults: &mut Faults) -> Read<'a> {
+    let mut reader = Reader::new(inputs, directory);
     reader.needs.default_certificate = default_certificate(&mut reader);
     let ingresses = ingress::read(&mut reader);
     let gateways = gateway::read(&mut reader);

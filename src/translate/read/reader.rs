@@ -1,6 +1,7 @@
 //! Collects the offers and needs of all objects while they are read.
 
 use super::backends::Backends;
+use super::directory::Directory;
 use super::needs::{GeneratedTunnel, Needs};
 use super::offer::{Content, LanWish, Offer, Offerer, Parent, Visitors};
 use super::offerer::Offerers;
@@ -24,6 +25,7 @@ use std::sync::Arc;
 pub struct Reader<'a> {
     pub snapshot: &'a Snapshot,
     pub settings: &'a Settings,
+    pub directory: &'a Directory,
     pub backends: Backends<'a>,
     pub offerers: Offerers<'a>,
     pub route_policies: RoutePolicies<'a>,
@@ -44,12 +46,13 @@ pub struct HttpSections {
 }
 
 impl<'a> Reader<'a> {
-    pub fn new(inputs: Inputs<'a>) -> Self {
+    pub fn new(inputs: Inputs<'a>, directory: &'a Directory) -> Self {
         let Inputs { snapshot, settings } = inputs;
         Self {
             snapshot,
             settings,
-            backends: Backends::new(snapshot, settings),
+            directory,
+            backends: Backends::new(inputs, directory),
             offerers: Offerers::new(snapshot),
             route_policies: RoutePolicies::new(snapshot),
             envoy_policies: EnvoyPolicies::new(snapshot),

@@ -13,7 +13,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 /// How many objects one namespace may have read. There is a limit because each takes a watch.
-const MAX_PER_NAMESPACE: usize = 500;
+pub const MAX_PER_NAMESPACE: usize = 500;
 
 /// What a reference to certificates comes to. It can have both a name and a fault, as when a Secret
 /// has turned invalid and its last good content is used.

@@ -2,15 +2,15 @@
 
 use super::reporter::Reporter;
 use super::service::is_our_load_balancer;
-use crate::model::{Key, Kind};
+use crate::model::Kind;
+use crate::translate::read::Findings;
 use crate::translate::read::ingress::class::{class_of, is_ours};
 use k8s_openapi::api::networking::v1::{
     IngressLoadBalancerIngress, IngressLoadBalancerStatus, IngressStatus,
 };
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
-/// `tunnels` has the tunnel of each Ingress that is served.
-pub fn write(reporter: &mut Reporter, tunnels: &BTreeMap<Key, Key>) {
+pub fn write(reporter: &mut Reporter, findings: &Findings) {
     let inputs = reporter.inputs;
     let snapshot = inputs.snapshot;
     let all_tunnels = snapshot.tunnels.keys();
@@ -18,17 +18,15 @@ pub fn write(reporter: &mut Reporter, tunnels: &BTreeMap<Key, Key>) {
         .filter_map(|tunnel| inputs.address_of(tunnel))
         .collect();
     // Another controller copies its Service's address to its Ingresses, and would write it again.
-    let lends_address = snapshot
-        .services
-        .values()
-        .any(|service| is_our_load_balancer(service));
+    let mut services = findings.services.services.iter();
+    let lends_address = services.any(|service| is_our_load_balancer(service.object));
 
     for (key, ingress) in snapshot.ingresses.iter() {
         let old = ingress.status.clone().unwrap_or_default();
         let before = old.load_balancer.clone().unwrap_or_default();
         let before = before.ingress.unwrap_or_default();
         let mut addresses = Vec::new();
-        if let Some(tunnel) = tunnels.get(key) {
+        if let Some(tunnel) = findings.ingresses.get(key) {
             addresses.extend(inputs.address_of(tunnel).map(address));
         } else if lends_address && !class_of(snapshot, ingress).is_some_and(is_ours) {
             continue;

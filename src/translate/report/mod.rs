@@ -18,6 +18,7 @@ mod service;
 use super::faults::Faults;
 use super::guard::HostTable;
 use super::plan::Plan;
+use super::read::gateway::AttachedRoutes;
 use super::write::Write;
 use crate::model::Model;
 use reporter::Reporter;
@@ -29,17 +30,24 @@ pub struct Report {
 }
 
 /// The plan gains the faults that Envoy found with its tunnels, whose statuses a reconciler writes.
-pub fn report(table: &HostTable, model: &Model, plan: &mut Plan, faults: &mut Faults) -> Report {
+pub fn report(
+    table: &HostTable,
+    model: &Model,
+    plan: &mut Plan,
+    attached_routes: &AttachedRoutes,
+    faults: &mut Faults,
+) -> Report {
     let inputs = table.inputs();
     outside::raise(inputs.snapshot, plan, faults);
     let mut reporter = Reporter {
         inputs,
         model,
         addresses: &plan.addresses,
+        attached_routes,
         faults,
         writes: Vec::new(),
     };
-    ingress::write(&mut reporter, &table.findings.ingresses);
+    ingress::write(&mut reporter, &table.findings);
     gateway::write(&mut reporter, &table.findings.gateways);
     service::write(&mut reporter, table);
     route_policy::write(&mut reporter, &table.findings.route_policies);

@@ -9,6 +9,7 @@ use crate::translate::own::entry::Standing;
 use crate::translate::read::offer::{Content, Offer};
 
 /// One object's part in one hostname of a tunnel.
+#[derive(Clone, PartialEq)]
 pub struct Published {
     pub host: Host,
     pub tunnel: Key,

@@ -5,6 +5,7 @@ use crate::model::{Fault, Key, Model, Source};
 use crate::translate::faults::Faults;
 use crate::translate::inputs::Inputs;
 use crate::translate::plan::addresses::Addresses;
+use crate::translate::read::gateway::AttachedRoutes;
 use crate::translate::write::Write;
 use kube::api::ObjectMeta;
 use serde::Serialize;
@@ -13,6 +14,7 @@ pub struct Reporter<'a> {
     pub inputs: Inputs<'a>,
     pub model: &'a Model,
     pub addresses: &'a Addresses<'a>,
+    pub attached_routes: &'a AttachedRoutes,
     pub faults: &'a mut Faults,
     pub writes: Vec<Write>,
 }

@@ -42,9 +42,6 @@ impl<'a> Entrances<'a> {
             }
         }
         listener
-            .routes
-            .sort_by(|a, b| a.rule.source.cmp(&b.rule.source));
-        listener
     }
 }
 

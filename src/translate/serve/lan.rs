@@ -9,7 +9,10 @@ use crate::translate::guard::HostTable;
 use crate::translate::read::section::Entrance;
 use std::collections::BTreeSet;
 
-pub fn serve(table: &HostTable, entrances: &Entrances, model: &mut Model) {
+/// The name of the listener for HTTPS.
+pub const HTTPS: &str = "lan:https";
+
+pub(super) fn serve(table: &HostTable, entrances: &Entrances, model: &mut Model) {
     let settings = table.inputs().settings;
     let Some(lan) = &settings.lan else {
         return;
@@ -24,10 +27,7 @@ pub fn serve(table: &HostTable, entrances: &Entrances, model: &mut Model) {
     if let Some(default) = &table.findings.needs.default_certificate {
         serve_by_default(&mut https.chains, default);
     }
-    // With no certificate it would speak plain HTTP.
-    if !https.chains.is_empty() {
-        model.listeners.insert("lan:https".into(), https);
-    }
+    model.listeners.insert(HTTPS.into(), https);
 
     for (&port, source) in &table.findings.needs.udp_ports {
         let closed = Listener {
@@ -37,6 +37,12 @@ pub fn serve(table: &HostTable, entrances: &Entrances, model: &mut Model) {
         let udp = entrances.fill(&Entrance::LanUdp(port), closed);
         model.listeners.insert(format!("lan:udp:{port}"), udp);
     }
+}
+
+/// With no certificate the listener would speak plain HTTP. Only the whole cluster can tell.
+pub fn close_https_without_certificates(model: &mut Model) {
+    let listeners = &mut model.listeners;
+    listeners.retain(|name, listener| name != HTTPS || !listener.chains.is_empty());
 }
 
 /// Gives the default certificate one chain for all server names, since each chain costs Envoy a copy

@@ -12,7 +12,7 @@
 
 mod dashboard;
 mod entrances;
-mod lan;
+pub mod lan;
 pub mod last_good;
 mod ports;
 pub mod proxy;
@@ -39,7 +39,6 @@ pub fn serve(table: &HostTable, faults: &mut Faults) -> Served {
     let inputs = table.inputs();
     let findings = &table.findings;
     let mut model = Model {
-        endpoints: findings.endpoints.addresses.clone(),
         certificates: findings.needs.certificates.clone(),
         logs_requests: inputs.settings.logs_requests,
         ..Model::default()

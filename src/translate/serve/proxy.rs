@@ -31,7 +31,7 @@ const FIXED_FIELDS: [&str; 6] = [
     "startupProbe",
 ];
 
-#[derive(Default)]
+#[derive(Clone, Default, PartialEq)]
 pub struct ProxyShape {
     /// The tunnel is to have proxies whatever the install's policy.
     pub dedicated: bool,

@@ -3,10 +3,13 @@
 use super::Metadata;
 use crate::api::parse;
 use crate::model::Key;
+use itertools::EitherOrBoth::{Both, Left, Right};
+use itertools::Itertools;
 use kube::Resource;
 use kube::api::ObjectMeta;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
+use std::cmp::Ordering;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -15,6 +18,30 @@ const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
 /// Cheap to clone: a change copies only the index of the kind that changed.
 pub type Store<T> = Arc<BTreeMap<Key, Arc<T>>>;
+
+/// The keys of the objects that have come, gone or been replaced.
+pub fn changed_keys<'a, T>(
+    before: &'a Store<T>,
+    after: &'a Store<T>,
+) -> impl Iterator<Item = &'a Key> {
+    let stores = (!Arc::ptr_eq(before, after)).then_some((before, after));
+    let pairs = stores.into_iter().flat_map(|(before, after)| {
+        before
+            .iter()
+            .merge_join_by(after.iter(), |(old_key, old), (new_key, new)| {
+                // Nearly all objects are the same, and their keys need not be compared.
+                if Arc::ptr_eq(old, new) {
+                    Ordering::Equal
+                } else {
+                    old_key.cmp(new_key)
+                }
+            })
+    });
+    pairs.filter_map(|pair| match pair {
+        Both((_, old), (_, new)) if Arc::ptr_eq(old, new) => None,
+        Both((key, _), _) | Left((key, _)) | Right((key, _)) => Some(key),
+    })
+}
 
 /// A store of any type. An insertion that fails changes nothing.
 pub(super) trait AnyStore {
@@ -87,12 +114,14 @@ macro_rules! declare_snapshot {
         collections {
             $($(#[$doc:meta])* $field:ident: $type:ty [$scope:ident, $need:ident],)*
         }
-        other_fields { $($other_fields:tt)* }
+        other_fields {
+            $($(#[$other_doc:meta])* pub $other:ident: $other_type:ty,)*
+        }
     ) => {
         #[derive(Clone, Default)]
         pub struct Snapshot {
             $($(#[$doc])* pub $field: Store<$type>,)*
-            $($other_fields)*
+            $($(#[$other_doc])* pub $other: $other_type,)*
         }
 
         impl Snapshot {
@@ -104,6 +133,12 @@ macro_rules! declare_snapshot {
                     )*]
                 });
                 &ALL
+            }
+
+            /// An object that has been replaced counts as changed, even if it says the same.
+            pub fn is_same(&self, other: &Self) -> bool {
+                $(changed_keys(&self.$field, &other.$field).next().is_none() &&)*
+                $(self.$other == other.$other)&&*
             }
 
             fn store(&self, collection: &Collection) -> &dyn AnyStore {

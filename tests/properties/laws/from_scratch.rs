@@ -1,24 +1,29 @@
 //! A cluster that was followed edit by edit translates as it does from scratch, given the same ledger.
-//! The same holds for a proxy's copy of the model, and for Envoy's route tables.
+//! The same holds for the incremental translation, for a proxy's copy of the model, and for Envoy's
+//! route tables.
 
+use crate::cluster::Cluster;
+use crate::follower::Follower;
 use crate::history::{Edit, History};
 use crate::interpreter::whole_model;
 use crate::suite::{Findings, Suite};
 use edgepod::envoy::{Config, Machine, json};
 use edgepod::model::Model;
 use edgepod::model::difference::Difference;
+use edgepod::translate::incremental::Extent;
 use serde_json::Value;
 
 const DELETION: &str = "a deletion";
 const NEW_OWNER: &str = "a hostname that has changed hands";
 const YOUNGER_OWNER: &str = "an owner whose offer is not the oldest";
+const ONLY_SOME_PARTS: &str = "an edit that left some parts as they were";
 
 #[test]
 fn following_edits_equals_starting_from_scratch() {
     let suite = Suite {
         law,
         histories: 90,
-        situations: &[DELETION, NEW_OWNER, YOUNGER_OWNER],
+        situations: &[DELETION, NEW_OWNER, YOUNGER_OWNER, ONLY_SOME_PARTS],
     };
     suite.run();
 }
@@ -47,6 +52,7 @@ fn law(history: &History, findings: &mut Findings) {
         }
     }
 
+    follow_snapshots(&moments[moments.len() - 1].cluster, findings);
     follow_models(moments.iter().map(|moment| &moment.model), findings);
 
     for (before, after) in moments.iter().zip(&moments[1..]) {
@@ -65,6 +71,17 @@ fn law(history: &History, findings: &mut Findings) {
             if oldest.namespace() != owner {
                 findings.saw(YOUNGER_OWNER);
             }
+        }
+    }
+}
+
+fn follow_snapshots(cluster: &Cluster, findings: &mut Findings) {
+    let mut follower = Follower::new();
+    for snapshot in &cluster.translated {
+        match follower.follow(snapshot, &cluster.settings) {
+            Ok(extents) if extents.contains(&Extent::SomeParts) => findings.saw(ONLY_SOME_PARTS),
+            Ok(_) => {}
+            Err(how) => findings.broke("the parts add up to the whole", how),
         }
     }
 }

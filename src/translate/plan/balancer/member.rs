@@ -20,7 +20,7 @@ const REGIONS: &[&str] = &[
     "WNAM", "ENAM", "WEU", "EEU", "NSAM", "SSAM", "OC", "ME", "NAF", "SAF", "SAS", "SEAS", "NEAS",
 ];
 
-#[derive(Clone, Debug, Hash)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub struct Member {
     pub host: Host,
     pub origins: Vec<Origin>,
@@ -32,7 +32,7 @@ pub struct Member {
     pub takeover: Option<Takeover>,
 }
 
-#[derive(Clone, Debug, Hash)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub struct Origin {
     pub tunnel_id: String,
     pub account: Option<String>,

@@ -22,12 +22,13 @@ use crate::translate::snapshot::Metadata;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+#[derive(Clone, PartialEq)]
 pub struct BalancerPlan {
     pub object: Arc<CloudflareLoadBalancer>,
     pub intent: BalancerIntent,
 }
 
-#[derive(Clone, Debug, Hash)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub enum BalancerIntent {
     Join(Box<Member>),
     /// What is at Cloudflare stays as it is.

@@ -18,6 +18,7 @@ use kube::core::{Selector, SelectorExt};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+#[derive(Clone, PartialEq)]
 pub struct CloudflaredPlan {
     pub object: Arc<Cloudflared>,
     pub runs: Runs,

@@ -23,6 +23,7 @@ use crate::translate::snapshot::Metadata;
 use hand_made::HandMade;
 use requests::{Record, Request, Requests};
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 /// The hostnames whose load balancer works, each with this cluster's tunnels in it.
 pub type Balanced = BTreeMap<Host, BTreeSet<Key>>;
@@ -30,9 +31,9 @@ pub type Balanced = BTreeMap<Host, BTreeSet<Key>>;
 #[derive(Default)]
 pub struct DnsPlan {
     /// One for each DnsRecord that exists.
-    pub records: Vec<Want>,
+    pub records: Vec<Arc<Want>>,
     /// One for each DnsRecord that is about to.
-    pub future_records: Vec<Want>,
+    pub future_records: Vec<Arc<Want>>,
     /// DnsRecords for which another cluster's record stands in.
     pub spare: BTreeSet<Key>,
 }
@@ -65,8 +66,8 @@ impl Planner<'_, '_> {
             }
         }
         for (key, record) in self.table.inputs().snapshot.dns_records.iter() {
-            plan.records
-                .push(self.want(key, record, takeovers.remove(key)));
+            let want = self.want(key, record, takeovers.remove(key));
+            plan.records.push(Arc::new(want));
         }
         plan
     }
@@ -194,7 +195,7 @@ impl Planner<'_, '_> {
             let record = DnsRecord::new(&key.name, spec);
             let mut future = record::want(snapshot, key, &record, request.takeover.clone());
             future.created = i64::MAX;
-            plan.future_records.push(future);
+            plan.future_records.push(Arc::new(future));
         }
 
         let conditions = existing.map_or(&[][..], |record| current_conditions(record));
@@ -231,8 +232,8 @@ impl Planner<'_, '_> {
         if condition::is_ready(conditions) {
             tunnel.dns.ready += 1;
         }
-        if tunnel.dns.fault.is_none() {
-            tunnel.dns.fault = fault;
+        if let Some(fault) = &fault {
+            tunnel.dns.note(fault);
         }
     }
 

@@ -317,6 +317,10 @@ impl<'a> ListenerState<'a> {
         self.spec.port as u16
     }
 
+    pub fn identity(&self) -> (Source, String) {
+        (self.parent().clone(), self.spec.name.clone())
+    }
+
     pub fn is_accepted(&self) -> bool {
         self.refusal.is_none()
     }

@@ -44,6 +44,19 @@ pub struct Gateways<'a> {
     pub tls_policies: policy::Policies,
 }
 
+/// How many routes each listener has, by its Gateway or ListenerSet and its name.
+pub type AttachedRoutes = BTreeMap<(Source, String), usize>;
+
+impl Gateways<'_> {
+    pub fn attached_routes(&self) -> AttachedRoutes {
+        let gateways = self.gateways.values();
+        let listeners = gateways.flat_map(|gateway| &gateway.listeners);
+        listeners
+            .map(|listener| (listener.identity(), listener.routes.len()))
+            .collect()
+    }
+}
+
 /// The Gateways that may be ours and cannot be served, since their class is missing or they can have
 /// no tunnel. Each comes with its listeners' hostnames.
 type Dormant<'a> = BTreeMap<&'a Key, Vec<Host>>;

@@ -1,7 +1,7 @@
 //! Ingresses: one offer for each host of each Ingress of our class.
 
 pub mod class;
-mod own_tunnel;
+pub mod own_tunnel;
 pub(super) mod paths;
 pub(super) mod patterns;
 pub(super) mod rule_maker;

@@ -9,7 +9,7 @@ use crate::api::names;
 use crate::model::fault::ServiceFault;
 use crate::model::hostname::Host;
 use crate::model::{Key, Kind, Source};
-use crate::translate::annotations::{Balance, DnsChoice, Publish, bounded};
+use crate::translate::annotations::{Balance, DnsChoice, Publish, bounded, suffix_near};
 use crate::translate::inputs::TunnelName;
 use crate::translate::read::offer::Strength;
 use crate::translate::read::reader::Reader;
@@ -123,16 +123,27 @@ fn role_of(settings: &Settings, service: &Service) -> Option<Role> {
     }
 }
 
+/// A Service that asks for nothing may have misspelt its request, so any annotation of ours counts.
+pub fn may_ask(settings: &Settings, service: &Service) -> bool {
+    // The annotations of a Service that edgepod made were written by a Gateway's author.
+    if service.metadata.label(names::MANAGED_BY) == Some(names::MANAGER) {
+        return false;
+    }
+    let is_ours = |name| {
+        suffix_near(names::PREFIX, name)
+            .or(suffix_near(ADYANTH, name))
+            .is_some()
+    };
+    let mut annotations = service.metadata.annotations.iter().flatten();
+    role_of(settings, service).is_some() || annotations.any(|(name, _)| is_ours(name))
+}
+
 pub(super) fn read<'a>(
     reader: &mut Reader<'a>,
     key: &Key,
     object: &'a Service,
 ) -> Option<ServiceState<'a>> {
     let role = role_of(reader.settings, object);
-    if role.is_none() && object.metadata.annotations.is_none() {
-        return None;
-    }
-    // A Service that asks for nothing may have misspelt its request, so it is checked too.
     let source = key.of(Kind::Service);
     let mut dns = reader.dns_choice(&source, &object.metadata);
     reader.report_unknown(&source, &object.metadata, ADYANTH, &ADYANTH_NAMES);

@@ -50,6 +50,7 @@ pub(super) fn read<'a>(
     let mut publisher = (tunnel.as_ref()).map(|tunnel| Publisher::new(reader, &source, tunnel));
     for subject in &object.binding.subjects {
         let service = Key::new(&key.namespace, &subject.name);
+        reader.backends.follow(&service);
         let entries = entries(settings, &service, &subject.spec, &dns).unwrap_or_else(|fault| {
             reader.fault(&source, fault);
             reader.keep_hostnames_of(&Group::Object(source.clone()), &source);

@@ -10,7 +10,6 @@ mod protocol;
 mod publish;
 
 use super::reader::Reader;
-use crate::api::names;
 use crate::model::Key;
 use crate::translate::snapshot::Metadata;
 use std::collections::BTreeMap;
@@ -38,11 +37,9 @@ impl Services<'_> {
 
 pub(super) fn read<'a>(reader: &mut Reader<'a>) -> Services<'a> {
     let mut found = Services::default();
-    for (key, service) in reader.snapshot.services.iter() {
-        // The annotations of a Service that edgepod made were written by a Gateway's author.
-        if service.metadata.label(names::MANAGED_BY) != Some(names::MANAGER) {
-            found.services.extend(annotated::read(reader, key, service));
-        }
+    for key in &reader.directory.asking_services {
+        let service = &reader.snapshot.services[key];
+        found.services.extend(annotated::read(reader, key, service));
     }
     for (key, object) in reader.snapshot.tunnel_bindings.iter() {
         found.bindings.push(binding::read(reader, key, object));

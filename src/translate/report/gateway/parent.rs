@@ -189,10 +189,11 @@ fn listener_statuses(
         let before = old.iter().find(|status| status.name == listener.spec.name);
         let before = before.map_or(&[][..], |status| &status.conditions);
         let conditions = listener_conditions(reporter, gateway, listener, unprogrammed);
+        let attached = reporter.attached_routes.get(&listener.identity());
         statuses.push(ListenerStatus {
             name: listener.spec.name.clone(),
             supported_kinds: listener.supported_kinds().map(group_kind).collect(),
-            attached_routes: listener.routes.len() as i32,
+            attached_routes: attached.map_or(0, |count| *count as i32),
             conditions: merge(before, conditions, generation),
         });
     }

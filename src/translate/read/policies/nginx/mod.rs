@@ -43,6 +43,7 @@ use crate::translate::read::reader::Reader;
 use crate::translate::snapshot::{Metadata, Snapshot};
 use canary::Canary;
 use k8s_openapi::api::networking::v1::Ingress;
+use kube::api::ObjectMeta;
 use rules::Rules;
 use server::{Member, Server};
 use settings::Settings;
@@ -215,14 +216,27 @@ impl<'a> Survey<'a> {
     }
 }
 
+pub fn is_annotated(metadata: &ObjectMeta) -> bool {
+    short_names(metadata).next().is_some()
+}
+
+/// Whether the Ingress may get hostnames that its rules do not name.
+pub fn adds_hostnames(metadata: &ObjectMeta) -> bool {
+    short_names(metadata).any(|name| matches!(name, "server-alias" | "from-to-www-redirect"))
+}
+
+fn short_names(metadata: &ObjectMeta) -> impl Iterator<Item = &str> {
+    let annotations = metadata.annotations.iter().flatten();
+    annotations.filter_map(|(name, _)| Some(names::split(name)?.1))
+}
+
 /// Our Ingresses in the namespaces where one of them has an annotation, from the oldest on.
 fn concerned(snapshot: &Snapshot) -> Vec<(&Key, &Ingress)> {
     let is_ours =
         |ingress: &Ingress| class::class_of(snapshot, ingress).is_some_and(class::is_ours);
     let mut namespaces = BTreeSet::new();
     for (key, ingress) in snapshot.ingresses.iter() {
-        let mut annotations = ingress.metadata.annotations.iter().flatten();
-        if annotations.any(|(name, _)| names::split(name).is_some()) && is_ours(ingress) {
+        if is_annotated(&ingress.metadata) && is_ours(ingress) {
             namespaces.insert(&key.namespace);
         }
     }

@@ -37,6 +37,11 @@ pub(super) enum Reach {
     Applied,
 }
 
+pub fn targets_of(policy: &RoutePolicy) -> Vec<Source> {
+    let targets = Account::new(policy).targets.into_iter();
+    targets.map(|target| target.object).collect()
+}
+
 impl<'a> Account<'a> {
     pub(super) fn new(object: &'a RoutePolicy) -> Self {
         let namespace = object.metadata.key().namespace;

@@ -25,5 +25,5 @@ mod settings;
 mod tests;
 mod values;
 
-pub use account::Account;
+pub use account::{Account, targets_of};
 pub(super) use apply::apply;

@@ -74,7 +74,8 @@ fn outcome(annotations: &str, policies: &[&str]) -> Outcome {
         snapshot: &snapshot,
         settings: &settings(),
     };
-    let read = read::read(inputs, &mut Faults::default());
+    let directory = read::directory_of(inputs);
+    let read = read::read(inputs, &directory, &mut Faults::default());
     let reasons = read.findings.route_policies.iter().map(|account| {
         let shortfalls = account.shortfalls(&snapshot);
         let first = shortfalls.first();

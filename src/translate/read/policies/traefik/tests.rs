@@ -55,7 +55,8 @@ impl Outcome {
             settings,
         };
         let mut readings = Readings::new();
-        for reference in read(draft, &mut Faults::default())
+        let directory = crate::translate::read::directory_of(draft);
+        for reference in read(draft, &directory, &mut Faults::default())
             .findings
             .needs
             .references
@@ -75,6 +76,7 @@ impl Outcome {
                 snapshot: &snapshot,
                 settings,
             },
+            &directory,
             &mut faults,
         )
         .offers;

@@ -1,0 +1,269 @@
+//! A cluster that is divided into parts, with what the stages have made of each.
+
+use super::changes::Changes;
+use super::member;
+use super::share::{self, Share};
+use super::ties::{self, Group, Tie, Web};
+use crate::model::Source;
+use crate::model::hostname::Host;
+use crate::translate::draft::Draft;
+use crate::translate::inputs::Inputs;
+use crate::translate::read::backends::Endpoints;
+use crate::translate::read::gateway::AttachedRoutes;
+use crate::translate::read::references::MAX_PER_NAMESPACE;
+use crate::translate::{Indexes, Snapshot, endpoints, run_stages};
+use std::collections::BTreeSet;
+
+/// Each part repeats the work for the common objects. To keep that a small share of its time, a part
+/// grows by its least size for each so many of them.
+const COMMON_OBJECTS_PER_STEP: usize = 8;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Undivided {
+    #[error("it fits in one part")]
+    TooSmall,
+    #[error("most of its objects can affect each other")]
+    MostlyCommon,
+    #[error("an object has changed that is common to all parts")]
+    CommonHasChanged,
+    #[error("the part with {0} affects an object that is common to all parts")]
+    Entangled(Source),
+    #[error("it may be past a limit, which only the whole can tell")]
+    NearLimit,
+}
+
+pub struct Division {
+    web: Web,
+    common_members: BTreeSet<Source>,
+    common: Draft,
+    /// The routes of all parts, as the statuses in `common` count them.
+    attached_routes: AttachedRoutes,
+    parts: Vec<Part>,
+    /// A part that has this many members takes no further group.
+    part_size: usize,
+}
+
+#[derive(Default)]
+struct Part {
+    members: BTreeSet<Source>,
+    /// `None` while the part must be translated again.
+    share: Option<Share>,
+}
+
+impl Division {
+    pub fn new(inputs: Inputs, indexes: &Indexes, least_size: usize) -> Result<Self, Undivided> {
+        let snapshot = inputs.snapshot;
+        if member::count(snapshot) <= least_size {
+            return Err(Undivided::TooSmall);
+        }
+        let members = member::all(snapshot);
+        let mut web = Web::default();
+        for member in &members {
+            web.add(inputs, member);
+        }
+
+        // Only the stages can tell the hostnames of listeners, Services and the like. The members
+        // that share one are common too, and may bring further hostnames.
+        let mut common_members = web.group(inputs, vec![Tie::Everything]).members;
+        loop {
+            let common_objects = common_members.len()
+                + indexes.directory.asking_services.len()
+                + snapshot.tunnels.len()
+                + snapshot.gateways.len();
+            let part_size = least_size * (1 + common_objects / COMMON_OBJECTS_PER_STEP);
+            if members.len() - common_members.len() <= part_size {
+                return Err(Undivided::MostlyCommon);
+            }
+            let attached_routes = AttachedRoutes::new();
+            let common = draft_of(&common_members, inputs, indexes, &attached_routes);
+            let hosts = common.hostnames.iter().cloned().map(Tie::Host);
+            let tied = web.group(inputs, hosts.collect()).members;
+            if !tied.is_subset(&common_members) {
+                common_members.extend(tied);
+                continue;
+            }
+
+            let mut division = Self {
+                web,
+                common_members,
+                common,
+                attached_routes,
+                parts: Vec::new(),
+                part_size,
+            };
+            let mut apart = members;
+            apart.retain(|member| !division.common_members.contains(member));
+            division.regroup(inputs, &apart)?;
+            division.translate_parts(inputs, indexes)?;
+            return Ok(division);
+        }
+    }
+
+    /// Returns whether any stage was run. After an error, the division is of no further use.
+    pub fn follow(
+        &mut self,
+        before: &Snapshot,
+        inputs: Inputs,
+        indexes: &Indexes,
+        changes: &Changes,
+    ) -> Result<bool, Undivided> {
+        self.follow_backends(inputs, indexes, changes)?;
+        if changes.are_only_to_slices() && self.parts.iter().all(|part| part.share.is_some()) {
+            return Ok(false);
+        }
+
+        let earlier = Inputs {
+            snapshot: before,
+            ..inputs
+        };
+        for member in &changes.members {
+            self.web.remove(earlier, member);
+            self.web.add(inputs, member);
+        }
+        let mut touched = changes.members.clone();
+        for host in &changes.owners {
+            if self.common.hostnames.contains(host) {
+                return Err(Undivided::CommonHasChanged);
+            }
+            let tie = Tie::Host(host.clone());
+            touched.extend(self.web.members_with(inputs.snapshot, &tie));
+        }
+        self.regroup(inputs, &touched)?;
+        self.translate_common(inputs, indexes);
+        self.translate_parts(inputs, indexes)?;
+        Ok(true)
+    }
+
+    pub fn sum(&self) -> Draft {
+        share::sum(&self.common, &self.shares())
+    }
+
+    fn shares(&self) -> Vec<&Share> {
+        self.parts.iter().flat_map(|part| &part.share).collect()
+    }
+
+    fn follow_backends(
+        &mut self,
+        inputs: Inputs,
+        indexes: &Indexes,
+        changes: &Changes,
+    ) -> Result<(), Undivided> {
+        let is_still_true = |known: &mut Endpoints| {
+            !known.follows_any(&changes.services)
+                && endpoints::follow(known, &changes.slices, inputs, &indexes.directory)
+        };
+        if !is_still_true(&mut self.common.endpoints) {
+            return Err(Undivided::CommonHasChanged);
+        }
+        for part in &mut self.parts {
+            part.share
+                .take_if(|share| !is_still_true(&mut share.endpoints));
+        }
+        Ok(())
+    }
+
+    /// Puts the group of each of these members into one part. Every part that gains or loses a member
+    /// is left to be translated again.
+    fn regroup(&mut self, inputs: Inputs, touched: &[Source]) -> Result<(), Undivided> {
+        let mut groups = Vec::new();
+        let mut moving = BTreeSet::new();
+        for member in touched {
+            if moving.contains(member) {
+                continue;
+            }
+            let group = self.web.group(inputs, vec![Tie::Object(member.clone())]);
+            if self.common_members.contains(member) || self.reaches_common(&group) {
+                return Err(Undivided::CommonHasChanged);
+            }
+            // A member that has gone is not in its group, and must still leave its part.
+            moving.insert(member.clone());
+            moving.extend(group.members.iter().cloned());
+            groups.push(group.members);
+        }
+
+        for part in &mut self.parts {
+            if !part.members.is_disjoint(&moving) {
+                part.members.retain(|member| !moving.contains(member));
+                part.share = None;
+            }
+        }
+        for group in groups.into_iter().filter(|group| !group.is_empty()) {
+            let part = self.part_with_room();
+            part.members.extend(group);
+            part.share = None;
+        }
+        self.parts.retain(|part| !part.members.is_empty());
+        Ok(())
+    }
+
+    fn reaches_common(&self, group: &Group) -> bool {
+        let is_common = |tie: &Tie| match tie {
+            Tie::Everything => true,
+            Tie::Host(host) => self.common.hostnames.contains(host),
+            Tie::Object(member) => self.common_members.contains(member),
+            Tie::IngressesOf(_) => false,
+        };
+        group.ties.iter().any(is_common)
+    }
+
+    /// Prefers a part that must be translated anyway.
+    fn part_with_room(&mut self) -> &mut Part {
+        let has_room = |part: &Part| part.members.len() < self.part_size;
+        let is_due = |part: &Part| has_room(part) && part.share.is_none();
+        let due = self.parts.iter().rposition(is_due);
+        match due.or_else(|| self.parts.iter().rposition(has_room)) {
+            Some(index) => &mut self.parts[index],
+            None => self.parts.push_mut(Part::default()),
+        }
+    }
+
+    fn translate_common(&mut self, inputs: Inputs, indexes: &Indexes) {
+        self.common = draft_of(&self.common_members, inputs, indexes, &self.attached_routes);
+    }
+
+    fn translate_parts(&mut self, inputs: Inputs, indexes: &Indexes) -> Result<(), Undivided> {
+        for part in self.parts.iter_mut().filter(|part| part.share.is_none()) {
+            let members = self.common_members.iter().chain(&part.members);
+            let draft = draft_of(members, inputs, indexes, &self.attached_routes);
+            let hosts = part.hostnames(inputs);
+            part.share = Share::take(draft, &self.common, &part.members, &hosts);
+            if part.share.is_none()
+                && let Some(member) = part.members.first()
+            {
+                return Err(Undivided::Entangled(member.clone()));
+            }
+        }
+
+        let totals = share::totals(&self.common, &self.shares());
+        if !totals.volumes.surely_fit() || totals.references >= MAX_PER_NAMESPACE {
+            return Err(Undivided::NearLimit);
+        }
+        if totals.attached_routes != self.attached_routes {
+            self.attached_routes = totals.attached_routes;
+            self.translate_common(inputs, indexes);
+        }
+        Ok(())
+    }
+}
+
+impl Part {
+    fn hostnames(&self, inputs: Inputs) -> BTreeSet<Host> {
+        let members = self.members.iter();
+        let hosts = members.flat_map(|member| ties::hostnames(inputs, member));
+        hosts.collect()
+    }
+}
+
+/// Runs the stages as if the cluster had no members but these.
+fn draft_of<'a>(
+    members: impl IntoIterator<Item = &'a Source>,
+    inputs: Inputs,
+    indexes: &Indexes,
+    attached_routes: &AttachedRoutes,
+) -> Draft {
+    let narrowed = Inputs {
+        snapshot: &member::only(inputs.snapshot, members),
+        ..inputs
+    };
+    run_stages(narrowed, indexes, Some(attached_routes))
+}

@@ -1,0 +1,58 @@
+//! Follows a cluster incrementally, and compares each result with a translation from scratch.
+
+use edgepod::translate::incremental::{Extent, Incremental};
+use edgepod::translate::{Settings, Snapshot, Translation, translate};
+
+/// With the first size, each group of objects is a part of its own. With the second, groups share parts.
+const PART_SIZES: [usize; 2] = [0, 2];
+
+pub struct Follower([Incremental; 2]);
+
+impl Follower {
+    pub fn new() -> Self {
+        Self(PART_SIZES.map(Incremental::with_parts_of))
+    }
+
+    /// Returns how much was translated with each size, or else what differs.
+    pub fn follow(
+        &mut self,
+        snapshot: &Snapshot,
+        settings: &Settings,
+    ) -> Result<Vec<Extent>, String> {
+        let fresh = with_sorted_writes(translate(snapshot, settings));
+        let mut extents = Vec::new();
+        for (incremental, size) in self.0.iter_mut().zip(PART_SIZES) {
+            let (followed, extent) = incremental.translate(snapshot, settings);
+            let followed = with_sorted_writes(followed);
+            if followed != fresh {
+                let field = first_difference(&followed, &fresh);
+                return Err(format!("{field}, after {extent:?} with parts of {size}"));
+            }
+            // It would not try parts again for a while, and so would show nothing.
+            if extent == Extent::Whole {
+                *incremental = Incremental::with_parts_of(size);
+            }
+            extents.push(extent);
+        }
+        Ok(extents)
+    }
+}
+
+fn with_sorted_writes(mut translation: Translation) -> Translation {
+    let writes = &mut translation.writes;
+    writes.sort_by_key(|write| write.target.clone());
+    translation
+}
+
+fn first_difference(followed: &Translation, fresh: &Translation) -> &'static str {
+    let fields = [
+        ("the model", followed.model == fresh.model),
+        ("the tunnels", followed.tunnels == fresh.tunnels),
+        ("the Access plans", followed.access == fresh.access),
+        ("the records", followed.records == fresh.records),
+        ("the writes", followed.writes == fresh.writes),
+        ("the faults", followed.faults == fresh.faults),
+    ];
+    let different = fields.into_iter().find(|(_, is_same)| !is_same);
+    different.map_or("another field", |(field, _)| field)
+}
