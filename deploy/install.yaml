@@ -4406,14 +4406,22 @@ spec:
             - {name: EDGEPOD_TUNNEL_PER_INGRESS, value: "false"}
             - {name: EDGEPOD_TUNNEL_TOKEN_FILE, value: "/etc/edgepod/tunnel-token"}
           # The probes use a unix socket: they need no network, and can reach no other pod's process.
+          # Each one starts a process, so they are rare. The first passes as soon as the pod is ready.
+          startupProbe:
+            exec: {command: [edgepod, probe, live]}
+            periodSeconds: 2
+            timeoutSeconds: 30
+            failureThreshold: 30
           livenessProbe:
             exec: {command: [edgepod, probe, live]}
-            periodSeconds: 20
-            timeoutSeconds: 10
+            periodSeconds: 60
+            timeoutSeconds: 30
+            failureThreshold: 2
           readinessProbe:
             exec: {command: [edgepod, probe, ready]}
-            periodSeconds: 5
+            periodSeconds: 20
             timeoutSeconds: 10
+            failureThreshold: 2
           resources:
             requests:
               cpu: 20m

@@ -124,9 +124,13 @@ impl Arguments {
             // The kubelet would expand `$(NAME)`.
             environment.push(json!({"name": name, "value": value.replace('$', "$$")}));
         }
-        let probe = |check: &str, period: u32| {
-            let command = ["edgepod", "probe", check];
-            json!({"exec": {"command": command}, "periodSeconds": period, "timeoutSeconds": 10})
+        let probe = |check: &str, period: u32, failures: u32| {
+            json!({
+                "exec": {"command": ["edgepod", "probe", check]},
+                "periodSeconds": period,
+                "timeoutSeconds": 30,
+                "failureThreshold": failures,
+            })
         };
         json!({
             "name": "edgepod",
@@ -134,8 +138,9 @@ impl Arguments {
             "imagePullPolicy": "IfNotPresent",
             "args": self.words(),
             "env": environment,
-            "livenessProbe": probe("live", 20),
-            "readinessProbe": probe("ready", 5),
+            "startupProbe": probe("live", 2, 30),
+            "livenessProbe": probe("live", 60, 2),
+            "readinessProbe": probe("ready", 20, 2),
             "resources": {"requests": {"cpu": "20m", "memory": "128Mi"}},
             "securityContext": {
                 "allowPrivilegeEscalation": false,

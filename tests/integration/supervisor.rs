@@ -184,6 +184,15 @@ fn secrets_stay_out_of_logs_children_and_statuses() {
 }
 
 #[test]
+fn the_startup_probe_passes_at_the_moment_that_the_pod_is_ready() {
+    let mut lab = lab();
+    lab.start();
+    let probe = |check| lab.command(&["probe", check]).output().unwrap().status;
+    wait_until("the process answers", || probe("live").success());
+    assert!(probe("ready").success());
+}
+
+#[test]
 fn a_taken_port_is_named() {
     let mut lab = lab();
     let squatter = std::net::TcpListener::bind("127.0.0.1:17600").unwrap();

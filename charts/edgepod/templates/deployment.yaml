@@ -167,14 +167,22 @@ spec:
             {{- toYaml . | nindent 12 }}
             {{- end }}
           # The probes use a unix socket: they need no network, and can reach no other pod's process.
+          # Each one starts a process, so they are rare. The first passes as soon as the pod is ready.
+          startupProbe:
+            exec: {command: [edgepod, probe, live]}
+            periodSeconds: 2
+            timeoutSeconds: 30
+            failureThreshold: 30
           livenessProbe:
             exec: {command: [edgepod, probe, live]}
-            periodSeconds: 20
-            timeoutSeconds: 10
+            periodSeconds: 60
+            timeoutSeconds: 30
+            failureThreshold: 2
           readinessProbe:
             exec: {command: [edgepod, probe, ready]}
-            periodSeconds: 5
+            periodSeconds: 20
             timeoutSeconds: 10
+            failureThreshold: 2
           resources:
             {{- toYaml .Values.resources | nindent 12 }}
           securityContext:

@@ -39,7 +39,9 @@ impl Maker<'_> {
         let key = Key::new(self.namespace, CANARY);
         let mut template = self.client_template(&key, "canary");
         let container = &mut template["spec"]["containers"][0];
-        remove_fields(container, &["livenessProbe", "readinessProbe", "resources"]);
+        let probes = ["startupProbe", "livenessProbe", "readinessProbe"];
+        remove_fields(container, &probes);
+        remove_fields(container, &["resources"]);
         Workload {
             deployment: deployment(&key, "canary", template, Some(1)),
             dependents: vec![service_account(&key, "canary")],

@@ -8,6 +8,10 @@ use crate::translate::overlay::overlay;
 use serde_json::{Value, json};
 
 const TOKEN_FOLDER: &str = "/var/run/edgepod";
+/// A proxy's readiness decides whether Gateways' Services lead to it, so it is asked more often than
+/// the edge pod's.
+const READINESS_PERIOD_SECONDS: u32 = 5;
+const READINESS_FAILURES: u32 = 3;
 /// The edge pod's settings that also bear on a proxy, beside cloudflared's own.
 const PROXY_SETTINGS: [&str; 10] = [
     "EDGEPOD_STATE_DIR",
@@ -70,6 +74,11 @@ impl Maker<'_> {
         retain_items(&mut container["env"], |variable| {
             client_keeps_variable(variable, namespace)
         });
+
+        if let Some(probe) = container.get_mut("readinessProbe") {
+            probe["periodSeconds"] = json!(READINESS_PERIOD_SECONDS);
+            probe["failureThreshold"] = json!(READINESS_FAILURES);
+        }
 
         let additions = self.control_access(&container["name"]);
         overlay(&mut template, &additions);
