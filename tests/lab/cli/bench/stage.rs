@@ -6,6 +6,7 @@ use edgepod_lab::echo::Echo;
 use edgepod_lab::http::{Reply, Server, fetch, get, respond, serve};
 use edgepod_lab::process::Process;
 use edgepod_lab::{Lab, PATIENCE, sandbox, wait_until};
+use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 use std::net::{Ipv4Addr, SocketAddr};
 use std::process::Command;
@@ -244,11 +245,19 @@ impl Stage {
             self.lab.stop();
             std::fs::remove_dir_all(&self.lab.env["EDGEPOD_STATE_DIR"]).unwrap();
         } else {
+            // Without its goodbye, the edge would wait 5 s for a killed cloudflared in every round.
+            let cloudflared = self.peer.last().expect("a peer runs");
+            cloudflared.signal(Signal::SIGTERM);
+            self.await_connectors(usize::from(self.lab.edgepod.is_some()));
             self.peer.clear();
         }
         let another_runs = self.lab.edgepod.is_some() || !self.peer.is_empty();
+        self.await_connectors(usize::from(another_runs));
+    }
+
+    fn await_connectors(&self, count: usize) {
         wait_until("the edge has noticed", || {
-            self.lab.cloudflare().live_connectors() == usize::from(another_runs)
+            self.lab.cloudflare().live_connectors() == count
         });
     }
 }
