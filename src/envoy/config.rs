@@ -18,6 +18,7 @@ use crate::model::{Listener, Model, Origin, fingerprint};
 use envoy_types::pb::envoy::config::cluster::v3::cluster::LbPolicy;
 use envoy_types::pb::google::protobuf::Any;
 use envoy_types::util::pack_any;
+use foldhash::HashMapExt;
 use std::collections::{BTreeMap, HashSet};
 use std::hash::Hash;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
@@ -233,7 +234,9 @@ impl<'a> Builder<'a> {
         for (host, served) in &table.hosts {
             let upstreams = served.routes.iter().flat_map(|route| route.upstreams());
             let has_twins: Vec<bool> = upstreams
-                .map(|upstream| needs_twin_for_uploads(self.model, upstream))
+                .map(|upstream| {
+                    !self.twinned.is_empty() && needs_twin_for_uploads(self.model, upstream)
+                })
                 .collect();
             versions.push(encoder.add(&table.frame, host, served, &has_twins));
         }

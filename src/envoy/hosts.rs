@@ -11,8 +11,9 @@ use crate::model::fingerprint;
 use crate::model::hostname::Host;
 use envoy_types::pb::envoy::config::route::v3::RouteConfiguration;
 use envoy_types::pb::google::protobuf::Any;
+use foldhash::HashMap;
 use prost::{Message, Name};
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::sync::Arc;
 
 /// A host, and the fingerprint of all that it is encoded from.

@@ -21,7 +21,8 @@ use envoy_types::pb::envoy::config::route::v3::{
     Route, route::Action, route_action::ClusterSpecifier,
 };
 use envoy_types::pb::google::protobuf::{ListValue, Struct, Value, value::Kind};
-use std::collections::{BTreeMap, HashMap};
+use foldhash::HashMap;
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
@@ -69,8 +70,8 @@ enum Spread {
 /// The addresses of each backend.
 type Addresses = BTreeMap<ServicePort, Vec<SocketAddr>>;
 
-/// The names of the backends at each address of one cluster.
-pub type Endpoints = BTreeMap<SocketAddr, Vec<String>>;
+/// The backends of one cluster, each after its address, in order.
+pub type Endpoints<'a> = Vec<(SocketAddr, &'a ServicePort)>;
 
 impl Sharing {
     pub fn new(model: &Model, previous: &Self, now: Instant) -> Self {
@@ -87,6 +88,7 @@ impl Sharing {
         now: Instant,
     ) -> Self {
         let mut next = Self::default();
+        next.members.reserve(self.members.len());
         for backend in candidates {
             let addresses = addresses.get(backend).map_or(&[][..], Vec::as_slice);
             if let Some(spread) = self.spread_after(backend, addresses, now) {
@@ -100,7 +102,7 @@ impl Sharing {
             }
         }
         if next.members.len() < self.fewest_members() {
-            next.members = HashMap::new();
+            next.members = HashMap::default();
         }
         next.keep_leavers(self, addresses, now);
         next
@@ -166,18 +168,17 @@ impl Sharing {
     }
 
     /// The endpoints of each shared cluster, by its name.
-    pub fn endpoints(&self) -> BTreeMap<String, Endpoints> {
-        let mut clusters: BTreeMap<String, Endpoints> = BTreeMap::new();
+    pub fn endpoints(&self) -> BTreeMap<String, Endpoints<'_>> {
+        let mut by_number: BTreeMap<u64, Endpoints> = BTreeMap::new();
         for (backend, member) in &self.members {
-            let endpoints = clusters.entry(cluster_name(backend)).or_default();
-            if let Some(address) = member.address {
-                let names = endpoints.entry(address).or_default();
-                names.push(backend.clone().into());
-            }
+            let endpoints = by_number.entry(cluster_number(backend)).or_default();
+            endpoints.extend(member.address.map(|address| (address, backend)));
         }
-        // The members come in no fixed order, which must not change a resource's version.
-        for names in clusters.values_mut().flat_map(BTreeMap::values_mut) {
-            names.sort();
+        let mut clusters = BTreeMap::new();
+        for (number, mut endpoints) in by_number {
+            // The members come in no fixed order, which must not change a resource's version.
+            endpoints.sort();
+            clusters.insert(cluster_name(number), endpoints);
         }
         clusters
     }
@@ -190,8 +191,12 @@ fn plain_backend(rule: &Rule) -> Option<&ServicePort> {
     is_plain.then_some(&upstream.target)
 }
 
-fn cluster_name(backend: &ServicePort) -> String {
-    format!("shared-{}", fingerprint(backend) % CLUSTERS)
+fn cluster_number(backend: &ServicePort) -> u64 {
+    fingerprint(backend) % CLUSTERS
+}
+
+fn cluster_name(number: u64) -> String {
+    format!("shared-{number}")
 }
 
 pub fn cluster(name: &str, store: &Store) -> Cluster {
@@ -218,14 +223,18 @@ pub fn cluster(name: &str, store: &Store) -> Cluster {
 
 pub fn assignment(name: &str, endpoints: &Endpoints) -> ClusterLoadAssignment {
     let mut marked = Vec::new();
-    for (address, backends) in endpoints {
-        let values = backends.iter().map(text_value).collect();
+    for at_one_address in endpoints.chunk_by(|(one, _), (other, _)| one == other) {
+        let (address, _) = at_one_address[0];
+        let backends = at_one_address.iter().map(|(_, backend)| (*backend).clone());
+        let values = backends
+            .map(|backend| text_value(String::from(backend)))
+            .collect();
         let names = Value {
             kind: Some(Kind::ListValue(ListValue { values })),
         };
         marked.push(LbEndpoint {
             metadata: Some(backend_metadata(names)),
-            ..cluster::endpoint(*address)
+            ..cluster::endpoint(address)
         });
     }
     cluster::assignment(name, marked)
@@ -235,7 +244,8 @@ pub fn assignment(name: &str, endpoints: &Endpoints) -> ClusterLoadAssignment {
 pub fn lead_to(backend: &ServicePort, route: &mut Route) {
     let name = String::from(backend.clone());
     if let Some(Action::Route(action)) = &mut route.action {
-        action.cluster_specifier = Some(ClusterSpecifier::Cluster(cluster_name(backend)));
+        let cluster = cluster_name(cluster_number(backend));
+        action.cluster_specifier = Some(ClusterSpecifier::Cluster(cluster));
         action.metadata_match = Some(backend_metadata(text_value(&name)));
     }
     // The request log cannot tell the backend from the cluster, so it reads the route's name.

@@ -61,6 +61,9 @@ pub struct Model {
     pub logs_requests: bool,
 }
 
+// With this, two `Arc`s of one model are equal without a look inside.
+impl Eq for Model {}
+
 impl Model {
     /// The policy of each route that has one.
     pub fn policies(&self) -> impl Iterator<Item = &policy::Policy> {

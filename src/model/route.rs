@@ -59,6 +59,9 @@ pub struct ClosedPaths {
     pub status: u16,
 }
 
+// With this, two `Arc`s of one rule are equal without a look inside.
+impl Eq for Rule {}
+
 #[derive(Clone, Debug, PartialEq, Hash, Serialize, Deserialize)]
 pub struct Rule {
     pub source: Source,

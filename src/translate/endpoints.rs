@@ -11,7 +11,7 @@ use std::collections::BTreeSet;
 
 /// Brings `known` up to date with new slices of these Services. Returns false, and leaves it as it
 /// was, if more than its addresses may change.
-pub fn follow(
+pub fn update(
     known: &mut Endpoints,
     services: &BTreeSet<Key>,
     inputs: Inputs,

@@ -11,7 +11,8 @@ use super::serve::lan;
 use super::write::Write;
 use crate::model::dns::Want;
 use crate::model::{Fault, Key, Model, Source};
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use foldhash::HashSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 #[derive(Clone, Default, PartialEq)]

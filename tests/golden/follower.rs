@@ -19,13 +19,11 @@ impl Follower {
         snapshot: &Snapshot,
         settings: &Settings,
     ) -> Result<Vec<Extent>, String> {
-        let fresh = with_sorted_writes(translate(snapshot, settings));
+        let fresh = translate(snapshot, settings);
         let mut extents = Vec::new();
         for (incremental, size) in self.0.iter_mut().zip(PART_SIZES) {
             let (followed, extent) = incremental.translate(snapshot, settings);
-            let followed = with_sorted_writes(followed);
-            if followed != fresh {
-                let field = first_difference(&followed, &fresh);
+            if let Some(field) = difference(followed, fresh.clone()) {
                 return Err(format!("{field}, after {extent:?} with parts of {size}"));
             }
             // It would not try parts again for a while, and so would show nothing.
@@ -38,13 +36,11 @@ impl Follower {
     }
 }
 
-fn with_sorted_writes(mut translation: Translation) -> Translation {
-    let writes = &mut translation.writes;
-    writes.sort_by_key(|write| write.target.clone());
-    translation
-}
-
-fn first_difference(followed: &Translation, fresh: &Translation) -> &'static str {
+/// The first field in which they differ. The order of the writes does not count.
+pub fn difference(mut followed: Translation, mut fresh: Translation) -> Option<&'static str> {
+    for writes in [&mut followed.writes, &mut fresh.writes] {
+        writes.sort_by_key(|write| write.target.clone());
+    }
     let fields = [
         ("the model", followed.model == fresh.model),
         ("the tunnels", followed.tunnels == fresh.tunnels),
@@ -52,7 +48,8 @@ fn first_difference(followed: &Translation, fresh: &Translation) -> &'static str
         ("the records", followed.records == fresh.records),
         ("the writes", followed.writes == fresh.writes),
         ("the faults", followed.faults == fresh.faults),
+        ("another field", followed == fresh),
     ];
     let different = fields.into_iter().find(|(_, is_same)| !is_same);
-    different.map_or("another field", |(field, _)| field)
+    different.map(|(field, _)| field)
 }

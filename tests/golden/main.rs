@@ -7,16 +7,15 @@
 mod annotations;
 mod check;
 mod follower;
+mod following;
 mod migrate;
 mod policy;
 mod reference;
 mod snapshot;
 mod translation;
 
-use edgepod::translate::incremental::Extent;
 use edgepod::translate::{Snapshot, translate};
 use edgepod_lab::{cluster::documents, items, text};
-use follower::Follower;
 use serde_json::{Value, json};
 use snapshot::LanPath;
 use std::fs;
@@ -44,39 +43,6 @@ fn every_case_translates_as_recorded() {
             assert_recorded(&case.with_extension("txt"), &rendered);
         }
     }
-}
-
-/// Each object is taken out and put back, while all others stay.
-#[test]
-fn every_case_is_followed_incrementally_as_it_is_translated_from_scratch() {
-    let mut extents = Vec::new();
-    for (folder, lan_path) in [
-        (TRANSLATED, LanPath::Off),
-        (TRANSLATED_WITH_LAN, LanPath::On),
-    ] {
-        let settings = snapshot::settings(lan_path);
-        for case in cases_in(folder) {
-            let objects = objects_of(&case);
-            let mut cluster = cluster_of(&objects, lan_path);
-            let mut follower = Follower::new();
-            for object in &objects {
-                let (kind, key) = (text(&object["kind"]), snapshot::key_of(object));
-                for version in [None, Some(object)] {
-                    snapshot::set(&mut cluster, kind, &key, version);
-                    match follower.follow(&cluster, &settings) {
-                        Ok(translated) => extents.extend(translated),
-                        Err(how) => panic!("{}, at {kind} {key}: {how}", case.display()),
-                    }
-                }
-            }
-        }
-    }
-    let partial = extents
-        .iter()
-        .filter(|extent| **extent == Extent::SomeParts);
-    let (partial, all) = (partial.count(), extents.len());
-    println!("{partial} of {all}");
-    assert!(partial * 10 > all, "only {partial} of {all} were partial");
 }
 
 #[test]

@@ -274,6 +274,34 @@ fn endpoints_cost_no_translation_and_are_not_missed() {
 }
 
 #[test]
+fn a_new_route_among_many_has_only_its_own_part_translated() {
+    let lab = running();
+    let _app = lab.backend("app");
+    let add_up_to = |numbers: std::ops::Range<usize>| {
+        let count = numbers.end;
+        for number in numbers {
+            let host = format!("app-{number}.example.com");
+            lab.put(ingress(&format!("app-{number}"), &host, "app"));
+        }
+        let tunnel = "edgepod-system/default";
+        let ready = || (lab.cluster).field("CloudflareTunnel", tunnel, "/status/dnsRecordsReady");
+        settles(ready, json!(count));
+    };
+    let partial = || lab.metric("edgepod_partial_translations_total");
+    let whole = || lab.metric("edgepod_translations_total") - partial();
+    add_up_to(0..40);
+
+    // The record, the ledger and the statuses that follow each route must not start it over either.
+    let (partial_before, whole_before) = (partial(), whole());
+    for number in 40..44 {
+        add_up_to(number..number + 1);
+        lab.expect(&format!("app-{number}.example.com"), "app");
+    }
+    assert!(partial() - partial_before >= 8.0);
+    assert!(whole() - whole_before < 4.0, "{whole_before}, {}", whole());
+}
+
+#[test]
 fn many_backends_share_clusters_and_each_still_gets_only_its_own_requests() {
     let mut lab = lab();
     lab.set("EDGEPOD_ACCESS_LOG", true).start_ready();

@@ -248,7 +248,7 @@ mod tests {
         });
         let cache = Cache::new(Client::new(no_server, "default"));
         cache.follow(Followed {
-            backends: std::sync::Arc::new([Key::new("apps", "routed")].into()),
+            backends: std::sync::Arc::new([Key::new("apps", "routed")].into_iter().collect()),
             own: [Key::new("apps", "control"), Snapshot::api_service()],
         });
         cache

@@ -4,8 +4,8 @@ use crate::api::collection::Collection;
 use crate::api::names::{GROUP, LEDGER_PREFIX, SERVICE_NAME_LABEL};
 use crate::model::{Key, Kind};
 use crate::translate::{Metadata, Snapshot};
+use foldhash::HashSet;
 use kube::api::ObjectMeta;
-use std::collections::HashSet;
 use std::sync::Arc;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

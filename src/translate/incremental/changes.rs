@@ -1,4 +1,4 @@
-//! What differs between two snapshots, if that can be laid at the door of some members.
+//! What differs between two snapshots, if it touches only some members.
 
 use super::member;
 use crate::api::names::{DNS_READY, LEDGER_PREFIX};
@@ -7,8 +7,9 @@ use crate::model::hostname::Host;
 use crate::model::{Key, Source};
 use crate::translate::Indexes;
 use crate::translate::inputs::Inputs;
+use crate::translate::read::directory::Directory;
 use crate::translate::read::service::annotated::may_ask;
-use crate::translate::snapshot::{Snapshot, changed_keys};
+use crate::translate::snapshot::{Snapshot, Store, changed_keys, keys_in};
 use std::collections::BTreeSet;
 
 pub struct Changes {
@@ -20,8 +21,8 @@ pub struct Changes {
     pub services: BTreeSet<Key>,
     /// The Services whose EndpointSlices have changed.
     pub slices: BTreeSet<Key>,
-    /// An object has changed that no part depends on, but that the common draft may.
-    has_other: bool,
+    /// Nothing has changed but EndpointSlices.
+    pub are_only_to_slices: bool,
 }
 
 impl Changes {
@@ -30,7 +31,7 @@ impl Changes {
         let after = inputs.snapshot;
         let mut secrets = changed_keys(&before.secrets, &after.secrets);
         let mut tunnels = changed_keys(&before.tunnels, &after.tunnels);
-        let is_confined = has_same_surroundings(before, after)
+        let is_confined = surroundings(before).is_same(&surroundings(after))
             && secrets.all(|key| key.name.starts_with(LEDGER_PREFIX))
             && tunnels.all(|key| differs_only_in_tally(before, after, key));
         if !is_confined {
@@ -39,10 +40,13 @@ impl Changes {
 
         let mut members = member::changed(before, after);
         for namespace in changed_keys(&before.namespaces, &after.namespaces) {
-            members.extend(members_if_alone(after, &namespace.name)?);
+            if has_common_objects(after, &indexes.directory, &namespace.name) {
+                return None;
+            }
+            members.extend(member::in_namespace(after, &namespace.name));
         }
         let mut owners = Vec::new();
-        for name in indexes.ledger.follow(after, inputs.settings) {
+        for name in indexes.ledger.read_again(after, inputs.settings) {
             // The line of a tunnel's `*` is no hostname.
             owners.push(Host::parse(Some(&name)).ok()?);
         }
@@ -56,38 +60,35 @@ impl Changes {
             }
             services.insert(key.clone());
         }
+        let with_new_slices = Snapshot {
+            endpoint_slices: after.endpoint_slices.clone(),
+            ..before.clone()
+        };
         Some(Self {
             members,
             owners,
             services,
-            slices: directory.follow_slices(&before.endpoint_slices, &after.endpoint_slices),
-            has_other: changed_keys(&before.secrets, &after.secrets)
-                .chain(changed_keys(&before.tunnels, &after.tunnels))
-                .next()
-                .is_some(),
+            slices: directory.update_slices(&before.endpoint_slices, &after.endpoint_slices),
+            are_only_to_slices: with_new_slices.is_same(after),
         })
     }
+}
 
-    pub fn are_only_to_slices(&self) -> bool {
-        self.members.is_empty() && self.services.is_empty() && !self.has_other
+/// The snapshot without all that `find` looks at by itself. A change to anything here, a new field of
+/// the snapshot too, counts as touching every hostname.
+fn surroundings(snapshot: &Snapshot) -> Snapshot {
+    Snapshot {
+        namespaces: Store::default(),
+        services: Store::default(),
+        endpoint_slices: Store::default(),
+        secrets: Store::default(),
+        tunnels: Store::default(),
+        ..member::without_any(snapshot)
     }
 }
 
-/// Compares all that `find` does not look at by itself. So a new field of the snapshot counts as
-/// touching every hostname, until it is taught better.
-fn has_same_surroundings(before: &Snapshot, after: &Snapshot) -> bool {
-    let surroundings = |snapshot| Snapshot {
-        namespaces: after.namespaces.clone(),
-        services: after.services.clone(),
-        endpoint_slices: after.endpoint_slices.clone(),
-        secrets: after.secrets.clone(),
-        tunnels: after.tunnels.clone(),
-        ..member::without_any(snapshot)
-    };
-    surroundings(before).is_same(&surroundings(after))
-}
-
-/// A tunnel's status counts its records, so it changes with every new hostname. No stage reads that.
+/// A tunnel's status counts its records, so it changes with every new hostname. No part depends on
+/// those counts.
 fn differs_only_in_tally(before: &Snapshot, after: &Snapshot, key: &Key) -> bool {
     match (before.tunnels.get(key), after.tunnels.get(key)) {
         (Some(old), Some(new)) => without_tally(old) == without_tally(new),
@@ -107,12 +108,10 @@ fn without_tally(tunnel: &CloudflareTunnel) -> CloudflareTunnel {
     tunnel
 }
 
-/// A Namespace's labels select its routes, and also its Gateways and ListenerSets, which are common.
-fn members_if_alone(snapshot: &Snapshot, namespace: &str) -> Option<Vec<Source>> {
-    let gateways = member::keys_in(&snapshot.gateways, namespace);
-    let mut parents = gateways.chain(member::keys_in(&snapshot.listener_sets, namespace));
-    if parents.next().is_some() {
-        return None;
-    }
-    Some(member::in_namespace(snapshot, namespace))
+/// A Namespace bears on all objects in it: its labels select them, and they end with it.
+fn has_common_objects(snapshot: &Snapshot, directory: &Directory, namespace: &str) -> bool {
+    let mut services = directory.asking_services.iter();
+    services.any(|service| *service.namespace == *namespace)
+        || keys_in(&snapshot.tunnels, namespace).next().is_some()
+        || surroundings(snapshot).has_objects_in(namespace)
 }

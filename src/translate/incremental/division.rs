@@ -1,6 +1,7 @@
 //! A cluster that is divided into parts, with what the stages have made of each.
 
 use super::changes::Changes;
+use super::extent::Extent;
 use super::member;
 use super::share::{self, Share};
 use super::ties::{self, Group, Tie, Web};
@@ -12,10 +13,11 @@ use crate::translate::read::backends::Endpoints;
 use crate::translate::read::gateway::AttachedRoutes;
 use crate::translate::read::references::MAX_PER_NAMESPACE;
 use crate::translate::{Indexes, Snapshot, endpoints, run_stages};
+use itertools::Itertools;
 use std::collections::BTreeSet;
 
 /// Each part repeats the work for the common objects. To keep that a small share of its time, a part
-/// grows by its least size for each so many of them.
+/// grows by its least size for every eight of them.
 const COMMON_OBJECTS_PER_STEP: usize = 8;
 
 #[derive(Debug, thiserror::Error)]
@@ -27,7 +29,7 @@ pub enum Undivided {
     #[error("an object has changed that is common to all parts")]
     CommonHasChanged,
     #[error("the part with {0} affects an object that is common to all parts")]
-    Entangled(Source),
+    Entangled(String),
     #[error("it may be past a limit, which only the whole can tell")]
     NearLimit,
 }
@@ -66,10 +68,7 @@ impl Division {
         // that share one are common too, and may bring further hostnames.
         let mut common_members = web.group(inputs, vec![Tie::Everything]).members;
         loop {
-            let common_objects = common_members.len()
-                + indexes.directory.asking_services.len()
-                + snapshot.tunnels.len()
-                + snapshot.gateways.len();
+            let common_objects = common_members.len() + count_others(snapshot, indexes);
             let part_size = least_size * (1 + common_objects / COMMON_OBJECTS_PER_STEP);
             if members.len() - common_members.len() <= part_size {
                 return Err(Undivided::MostlyCommon);
@@ -99,17 +98,17 @@ impl Division {
         }
     }
 
-    /// Returns whether any stage was run. After an error, the division is of no further use.
-    pub fn follow(
+    /// After an error, the division is of no further use.
+    pub fn update(
         &mut self,
         before: &Snapshot,
         inputs: Inputs,
         indexes: &Indexes,
         changes: &Changes,
-    ) -> Result<bool, Undivided> {
-        self.follow_backends(inputs, indexes, changes)?;
-        if changes.are_only_to_slices() && self.parts.iter().all(|part| part.share.is_some()) {
-            return Ok(false);
+    ) -> Result<Extent, Undivided> {
+        self.update_backends(inputs, indexes, changes)?;
+        if changes.are_only_to_slices && self.parts.iter().all(|part| part.share.is_some()) {
+            return Ok(Extent::Nothing);
         }
 
         let earlier = Inputs {
@@ -129,9 +128,9 @@ impl Division {
             touched.extend(self.web.members_with(inputs.snapshot, &tie));
         }
         self.regroup(inputs, &touched)?;
-        self.translate_common(inputs, indexes);
+        self.translate_common(inputs, indexes)?;
         self.translate_parts(inputs, indexes)?;
-        Ok(true)
+        Ok(Extent::SomeParts)
     }
 
     pub fn sum(&self) -> Draft {
@@ -142,22 +141,22 @@ impl Division {
         self.parts.iter().flat_map(|part| &part.share).collect()
     }
 
-    fn follow_backends(
+    fn update_backends(
         &mut self,
         inputs: Inputs,
         indexes: &Indexes,
         changes: &Changes,
     ) -> Result<(), Undivided> {
-        let is_still_true = |known: &mut Endpoints| {
+        let try_to_update = |known: &mut Endpoints| {
             !known.follows_any(&changes.services)
-                && endpoints::follow(known, &changes.slices, inputs, &indexes.directory)
+                && endpoints::update(known, &changes.slices, inputs, &indexes.directory)
         };
-        if !is_still_true(&mut self.common.endpoints) {
+        if !try_to_update(&mut self.common.endpoints) {
             return Err(Undivided::CommonHasChanged);
         }
         for part in &mut self.parts {
             part.share
-                .take_if(|share| !is_still_true(&mut share.endpoints));
+                .take_if(|share| !try_to_update(&mut share.endpoints));
         }
         Ok(())
     }
@@ -217,8 +216,14 @@ impl Division {
         }
     }
 
-    fn translate_common(&mut self, inputs: Inputs, indexes: &Indexes) {
-        self.common = draft_of(&self.common_members, inputs, indexes, &self.attached_routes);
+    fn translate_common(&mut self, inputs: Inputs, indexes: &Indexes) -> Result<(), Undivided> {
+        let common = draft_of(&self.common_members, inputs, indexes, &self.attached_routes);
+        // The members were sorted into common ones and parts by these hostnames.
+        if common.hostnames != self.common.hostnames {
+            return Err(Undivided::CommonHasChanged);
+        }
+        self.common = common;
+        Ok(())
     }
 
     fn translate_parts(&mut self, inputs: Inputs, indexes: &Indexes) -> Result<(), Undivided> {
@@ -226,12 +231,10 @@ impl Division {
             let members = self.common_members.iter().chain(&part.members);
             let draft = draft_of(members, inputs, indexes, &self.attached_routes);
             let hosts = part.hostnames(inputs);
-            part.share = Share::take(draft, &self.common, &part.members, &hosts);
-            if part.share.is_none()
-                && let Some(member) = part.members.first()
-            {
-                return Err(Undivided::Entangled(member.clone()));
-            }
+            let Some(share) = Share::take(draft, &self.common, &part.members, &hosts) else {
+                return Err(Undivided::Entangled(hosts.iter().join(", ")));
+            };
+            part.share = Some(share);
         }
 
         let totals = share::totals(&self.common, &self.shares());
@@ -240,7 +243,7 @@ impl Division {
         }
         if totals.attached_routes != self.attached_routes {
             self.attached_routes = totals.attached_routes;
-            self.translate_common(inputs, indexes);
+            self.translate_common(inputs, indexes)?;
         }
         Ok(())
     }
@@ -252,6 +255,24 @@ impl Part {
         let hosts = members.flat_map(|member| ties::hostnames(inputs, member));
         hosts.collect()
     }
+}
+
+/// How many objects that are no members the stages go through.
+fn count_others(snapshot: &Snapshot, indexes: &Indexes) -> usize {
+    let counts = [
+        indexes.directory.asking_services.len(),
+        snapshot.tunnel_bindings.len(),
+        snapshot.tunnels.len(),
+        snapshot.cloudflareds.len(),
+        snapshot.load_balancers.len(),
+        snapshot.gateways.len(),
+        snapshot.listener_sets.len(),
+        snapshot.tls_routes.len(),
+        snapshot.tcp_routes.len(),
+        snapshot.udp_routes.len(),
+        snapshot.backend_tls_policies.len(),
+    ];
+    counts.iter().sum()
 }
 
 /// Runs the stages as if the cluster had no members but these.

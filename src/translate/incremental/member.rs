@@ -1,8 +1,10 @@
-//! The members: the objects that can be in a part. A cluster has one or more for each app. All other
-//! objects are common to every part.
+//! The members: objects of the kinds of which a cluster has one or more for each app.
+//!
+//! A member is in one part, unless its ties make it common. Objects of all other kinds are always
+//! common, which means that every part is translated together with them.
 
 use crate::model::{Key, Kind, Source};
-use crate::translate::snapshot::{Snapshot, Store, changed_keys};
+use crate::translate::snapshot::{Snapshot, Store, changed_keys, keys_in};
 use std::sync::Arc;
 
 /// Lists the kinds of members, each with its field of the snapshot.
@@ -65,12 +67,6 @@ pub fn only<'a>(snapshot: &Snapshot, members: impl IntoIterator<Item = &'a Sourc
         copy(member, snapshot, &mut narrowed);
     }
     narrowed
-}
-
-pub fn keys_in<'a, T>(store: &'a Store<T>, namespace: &'a str) -> impl Iterator<Item = &'a Key> {
-    let from_first = store.range(Key::new(namespace, "")..);
-    let keys = from_first.map(|(key, _)| key);
-    keys.take_while(move |key| *key.namespace == *namespace)
 }
 
 fn copy_entry<T>(key: &Key, from: &Store<T>, to: &mut Store<T>) {

@@ -16,9 +16,12 @@
 
 mod changes;
 mod division;
+mod extent;
 mod member;
 mod share;
 mod ties;
+
+pub use extent::Extent;
 
 use super::draft::Draft;
 use super::inputs::Inputs;
@@ -32,16 +35,6 @@ const PART_SIZE: usize = 32;
 /// Trying to divide a cluster can cost as much as translating it. So after a failure, it is
 /// translated whole this many times.
 const TURNS_AFTER_FAILURE: u32 = 10;
-
-/// How much was translated for a snapshot.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Extent {
-    /// Only the addresses of backends have changed, so no stage was run.
-    Nothing,
-    SomeParts,
-    AllParts,
-    Whole,
-}
 
 pub struct Incremental {
     part_size: usize,
@@ -80,8 +73,8 @@ impl Incremental {
 
     pub fn translate(&mut self, snapshot: &Snapshot, settings: &Settings) -> (Translation, Extent) {
         let inputs = Inputs { snapshot, settings };
-        let followed = self.last.take().and_then(|last| last.follow(inputs));
-        let (last, extent) = followed.unwrap_or_else(|| self.start_over(inputs));
+        let updated = self.last.take().and_then(|last| last.update(inputs));
+        let (last, extent) = updated.unwrap_or_else(|| self.start_over(inputs));
         let draft = match &last.drafts {
             Drafts::Whole(draft) => Draft::clone(draft),
             Drafts::InParts(division) => division.sum(),
@@ -128,24 +121,28 @@ impl Incremental {
 
 impl Last {
     /// Returns `None` if the changes may touch every hostname.
-    fn follow(mut self, inputs: Inputs) -> Option<(Self, Extent)> {
+    fn update(mut self, inputs: Inputs) -> Option<(Self, Extent)> {
         if self.settings != *inputs.settings {
             return None;
         }
         let changes = Changes::find(&self.snapshot, inputs, &mut self.indexes)?;
         let extent = match &mut self.drafts {
             Drafts::Whole(draft) => {
-                let directory = &self.indexes.directory;
-                let is_followed = changes.are_only_to_slices()
-                    && endpoints::follow(&mut draft.endpoints, &changes.slices, inputs, directory);
-                is_followed.then_some(Extent::Nothing)?
+                let (known, directory) = (&mut draft.endpoints, &self.indexes.directory);
+                if !changes.are_only_to_slices
+                    || !endpoints::update(known, &changes.slices, inputs, directory)
+                {
+                    return None;
+                }
+                Extent::Nothing
             }
             Drafts::InParts(division) => {
-                let outcome = division.follow(&self.snapshot, inputs, &self.indexes, &changes);
-                if outcome.ok()? {
-                    Extent::SomeParts
-                } else {
-                    Extent::Nothing
+                match division.update(&self.snapshot, inputs, &self.indexes, &changes) {
+                    Ok(extent) => extent,
+                    Err(why) => {
+                        tracing::debug!("the cluster is divided anew, because {why}");
+                        return None;
+                    }
                 }
             }
         };

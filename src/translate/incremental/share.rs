@@ -182,7 +182,9 @@ fn take_own(
         .extract_if(.., |published| hosts.contains(&published.host))
         .collect();
     taken.faults = (rest.faults)
-        .extract_if(.., |fault| !common.faults.contains(fault))
+        .extract_if(.., |fault| {
+            members.contains(&fault.0) && !common.faults.contains(fault)
+        })
         .collect();
     taken.references = (rest.references)
         .extract_if(.., |reference| !common.references.contains(reference))

@@ -18,9 +18,9 @@ use crate::translate::naming::record_key;
 use crate::translate::read::ingress::{class, own_tunnel};
 use crate::translate::read::offerer::targets_of;
 use crate::translate::read::policies::{nginx, route_policy};
-use crate::translate::snapshot::{Metadata, Snapshot};
+use crate::translate::snapshot::{Metadata, Snapshot, keys_in};
 use k8s_openapi::api::networking::v1::Ingress;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -43,23 +43,19 @@ pub struct Group {
 
 /// The members that have each tie.
 #[derive(Default)]
-pub struct Web(BTreeMap<Tie, Vec<Source>>);
+pub struct Web(BTreeSet<(Tie, Source)>);
 
 impl Web {
     pub fn add(&mut self, inputs: Inputs, member: &Source) {
         for tie in of(inputs, member) {
-            self.0.entry(tie).or_default().push(member.clone());
+            self.0.insert((tie, member.clone()));
         }
     }
 
     /// `inputs` must have the version of the member that was added.
     pub fn remove(&mut self, inputs: Inputs, member: &Source) {
         for tie in of(inputs, member) {
-            let mut members = self.0.remove(&tie).unwrap_or_default();
-            members.retain(|other| other != member);
-            if !members.is_empty() {
-                self.0.insert(tie, members);
-            }
+            self.0.remove(&(tie, member.clone()));
         }
     }
 
@@ -75,7 +71,7 @@ impl Web {
                     continue;
                 }
                 to_follow.extend(of(inputs, &member));
-                // The other end of these is another member's, so the member itself does not list them.
+                // Policies and annotated Ingresses hold these ties, so they are followed from this end too.
                 if member.kind == Kind::Ingress {
                     to_follow.push(Tie::IngressesOf(member.key.namespace.clone()));
                 }
@@ -86,13 +82,15 @@ impl Web {
     }
 
     pub fn members_with(&self, snapshot: &Snapshot, tie: &Tie) -> Vec<Source> {
-        let mut members = self.0.get(tie).cloned().unwrap_or_default();
+        let lowest = (tie.clone(), Key::new("", "").of(Kind::Ingress));
+        let holders = self.0.range(lowest..).take_while(|(held, _)| held == tie);
+        let mut members: Vec<Source> = holders.map(|(_, member)| member.clone()).collect();
         match tie {
             Tie::Object(target) if snapshot.metadata(target).is_some() => {
                 members.push(target.clone());
             }
             Tie::IngressesOf(namespace) if !members.is_empty() => {
-                let ingresses = member::keys_in(&snapshot.ingresses, namespace);
+                let ingresses = keys_in(&snapshot.ingresses, namespace);
                 members.extend(ingresses.map(|key| key.of(Kind::Ingress)));
             }
             _ => {}

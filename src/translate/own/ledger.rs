@@ -15,10 +15,11 @@ use crate::model::{Kind, Source};
 use crate::translate::settings::Settings;
 use crate::translate::snapshot::Snapshot;
 use crate::translate::write::{Verb, Write, new_object};
+use foldhash::HashMap;
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
 use serde_json::json;
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 const DATA_KEY: &str = "owners";
@@ -70,7 +71,7 @@ impl Ledger {
     }
 
     /// Reads the pages again that have changed. Returns the names whose lines differ.
-    pub fn follow(&mut self, snapshot: &Snapshot, settings: &Settings) -> BTreeSet<String> {
+    pub fn read_again(&mut self, snapshot: &Snapshot, settings: &Settings) -> BTreeSet<String> {
         let mut old_pages = std::mem::take(&mut self.pages);
         let mut changed = BTreeSet::new();
         for (number, secret) in stored_pages(snapshot, settings) {

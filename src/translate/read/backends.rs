@@ -13,10 +13,11 @@ use crate::model::{Fault, Key};
 use crate::translate::inputs::Inputs;
 use crate::translate::settings::Settings;
 use crate::translate::snapshot::Snapshot;
+use foldhash::{HashSet, HashSetExt};
 use k8s_openapi::api::core::v1::{ServicePort as ListedPort, ServiceSpec};
 use k8s_openapi::api::discovery::v1::{Endpoint, EndpointSlice};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 
@@ -138,12 +139,16 @@ impl Endpoints {
 
     /// It has no states, since it is never brought up to date itself.
     pub fn union(all: &[&Self]) -> Self {
-        let addresses = all.iter().flat_map(|one| &one.addresses);
+        let mut addresses = Vec::from_iter(all.iter().flat_map(|one| &one.addresses));
+        // Only a part that leads to a Service in the mesh finds its sidecars, and the others may hold
+        // the same port with no address. Of equal keys, the last one stays.
+        addresses.sort_by_key(|(backend, found)| (*backend, !found.is_empty()));
         let names = all.iter().flat_map(|one| &one.external_names);
         let mut followed = HashSet::with_capacity(all.iter().map(|one| one.followed.len()).sum());
         followed.extend(all.iter().flat_map(|one| &one.followed).cloned());
         Self {
             addresses: addresses
+                .into_iter()
                 .map(|(backend, addresses)| (backend.clone(), addresses.clone()))
                 .collect(),
             states: Vec::new(),

@@ -28,7 +28,7 @@ impl Directory {
                 directory.asking_services.insert(key.clone());
             }
         }
-        directory.follow_slices(&Store::default(), &snapshot.endpoint_slices);
+        directory.update_slices(&Store::default(), &snapshot.endpoint_slices);
         directory
     }
 
@@ -37,7 +37,7 @@ impl Directory {
     }
 
     /// Returns the Services whose slices have changed.
-    pub fn follow_slices(
+    pub fn update_slices(
         &mut self,
         before: &Store<EndpointSlice>,
         after: &Store<EndpointSlice>,

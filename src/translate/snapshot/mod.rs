@@ -16,7 +16,7 @@ mod store;
 mod tests;
 
 pub use metadata::Metadata;
-pub use store::{Store, changed_keys};
+pub use store::{Store, changed_keys, keys_in};
 
 use super::certificates::Readings;
 use crate::api::access_policy::CloudflareAccessPolicy;

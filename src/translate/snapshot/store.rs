@@ -43,6 +43,12 @@ pub fn changed_keys<'a, T>(
     })
 }
 
+pub fn keys_in<'a, T>(store: &'a Store<T>, namespace: &'a str) -> impl Iterator<Item = &'a Key> {
+    let from_first = store.range(Key::new(namespace, "")..);
+    let keys = from_first.map(|(key, _)| key);
+    keys.take_while(move |key| *key.namespace == *namespace)
+}
+
 /// A store of any type. An insertion that fails changes nothing.
 pub(super) trait AnyStore {
     fn insert_text(&mut self, json: &str) -> Result<(), parse::Error>;
@@ -139,6 +145,10 @@ macro_rules! declare_snapshot {
             pub fn is_same(&self, other: &Self) -> bool {
                 $(changed_keys(&self.$field, &other.$field).next().is_none() &&)*
                 $(self.$other == other.$other)&&*
+            }
+
+            pub fn has_objects_in(&self, namespace: &str) -> bool {
+                $(keys_in(&self.$field, namespace).next().is_some())||*
             }
 
             fn store(&self, collection: &Collection) -> &dyn AnyStore {
