@@ -52,7 +52,7 @@ use crate::handoff::hub::Hub;
 use crate::model::Model;
 use crate::telemetry::logs::OnChange;
 use context::{Context, Moment};
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 use std::time::Duration;
 use token::TokenWatcher;
@@ -142,6 +142,7 @@ impl Controller<'_> {
             extras,
             api_server: &connection.url,
             incremental: RefCell::default(),
+            rest: Cell::default(),
         };
         let give_envoy_a_head_start = async {
             timeout(HEAD_START, self.plane.until_started()).await.ok();

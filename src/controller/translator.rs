@@ -30,6 +30,12 @@ const MAX_WAITS: usize = 2;
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(2);
 /// How long the last model stays while the default tunnel's object is made again.
 const REMAKING_PATIENCE: Duration = Duration::from_secs(15);
+/// How long a view is kept from the reconcilers while Envoy takes its model.
+const ENVOY_PATIENCE: Duration = Duration::from_millis(200);
+/// Envoy builds a whole route table for each push. With a rest this many times as long, a flood of
+/// changes keeps it busy for a quarter of the time.
+const REST_PER_PUSH: u32 = 3;
+const LONGEST_REST_FOR_ENVOY: Duration = Duration::from_millis(100);
 
 /// What a translation reads beside the watched kinds. It outlives a lost API server.
 #[derive(Default)]
@@ -53,6 +59,8 @@ pub(super) struct Translator<'a> {
     pub extras: &'a Extras,
     pub api_server: &'a http::Uri,
     pub incremental: RefCell<Incremental>,
+    /// The pause before the next translation.
+    pub rest: Cell<Duration>,
 }
 
 impl Translator<'_> {
@@ -99,6 +107,7 @@ impl Translator<'_> {
 
     /// Waits for the next state of the cluster, and hands its model to the data plane.
     pub async fn next_view(&self) -> Arc<View> {
+        sleep(self.rest.take()).await;
         let mut snapshot = self.cache.next().await;
         let mut waits = 0;
         loop {
@@ -129,10 +138,20 @@ impl Translator<'_> {
             let fault = self.default_tunnel_fault(&view);
             let hindrance = fault.or(token_fault(&grant)).map(Fault::message);
             self.plane.hindrance.send_replace(hindrance);
-            // Under a flood of changes, this batches them and leaves half the time to everything else.
-            sleep(took).await;
+            self.give_way_to_envoy(took).await;
             return Arc::new(view);
         }
+    }
+
+    /// The writes that follow a view would compete with Envoy for a small node's CPUs, so they wait
+    /// until it has the model. The rest after that batches a flood of changes.
+    async fn give_way_to_envoy(&self, translation_time: Duration) {
+        let started = Instant::now();
+        timeout(ENVOY_PATIENCE, self.plane.until_current())
+            .await
+            .ok();
+        let for_envoy = (started.elapsed() * REST_PER_PUSH).min(LONGEST_REST_FOR_ENVOY);
+        self.rest.set(for_envoy.max(translation_time));
     }
 
     fn translate(&self, snapshot: Snapshot) -> Option<View> {

@@ -92,6 +92,16 @@ impl DataPlane {
         }
     }
 
+    /// Returns once Envoy has accepted the desired model. One that does not serve is not waited for.
+    pub async fn until_current(&self) {
+        if !self.envoy.borrow().serving {
+            return;
+        }
+        let mut accepted = self.accepted.subscribe();
+        let is_desired = |model: &Option<Arc<Model>>| *model == *self.desired.borrow();
+        accepted.wait_for(is_desired).await.ok();
+    }
+
     /// Returns after `stop`, when the connectors have drained and Envoy has ended.
     pub async fn run(
         &self,

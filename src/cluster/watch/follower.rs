@@ -17,7 +17,7 @@ use kube::runtime::watcher::{self, Event};
 use std::time::Duration;
 use tokio::time::{sleep, timeout};
 
-const PAGE_SIZE: u32 = 250;
+const PAGE_SIZE: u32 = 500;
 /// How often a missing CRD is looked for.
 const CRD_POLL: Duration = Duration::from_secs(3);
 const RELEASE_INTERVAL: Duration = Duration::from_millis(500);
