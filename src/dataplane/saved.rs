@@ -19,6 +19,8 @@ const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
 const HEAD_START: Duration = Duration::from_millis(1500);
 /// Each save is followed by a rest this many times as long, so a large model cannot hog the CPU.
 const REST_FACTOR: u32 = 50;
+/// On a busy node even a small save is slow, and the file must not fall far behind for that.
+const LONGEST_REST: Duration = Duration::from_secs(3);
 
 #[derive(Serialize, Deserialize)]
 pub struct Saved {
@@ -58,7 +60,7 @@ pub(super) async fn keep(plane: &DataPlane, folder: &Path) {
         } else {
             log.clear();
         }
-        sleep(started.elapsed() * REST_FACTOR).await;
+        sleep(LONGEST_REST.min(started.elapsed() * REST_FACTOR)).await;
     }
 }
 
