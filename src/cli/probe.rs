@@ -39,7 +39,7 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
 }
 
 /// The kubelet asks whether a container is ready as soon as its startup probe has passed, and after
-/// that only seldom. So that probe passes at the moment when the answer will be yes.
+/// that only seldom. So the startup probe waits here until the pod is ready, or `START` is over.
 async fn outlast_start(socket: &Path) {
     let opened = socket.metadata().and_then(|socket| socket.modified());
     let age = opened.ok().and_then(|time| time.elapsed().ok());

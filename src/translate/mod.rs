@@ -77,7 +77,8 @@ impl Indexes {
     }
 }
 
-/// For a part of the cluster, `all_routes` are the whole cluster's, which Gateways' statuses count.
+/// A Gateway's status counts all of its routes, and a part has only some of them. So a run on a part
+/// is given the whole cluster's counts, as `all_routes`.
 fn run_stages(inputs: Inputs, indexes: &Indexes, all_routes: Option<&AttachedRoutes>) -> Draft {
     let mut faults = Faults::default();
     let offered = read::read(inputs, &indexes.directory, &mut faults);

@@ -39,9 +39,13 @@ impl Maker<'_> {
         let key = Key::new(self.namespace, CANARY);
         let mut template = self.client_template(&key, "canary");
         let container = &mut template["spec"]["containers"][0];
-        let probes = ["startupProbe", "livenessProbe", "readinessProbe"];
-        remove_fields(container, &probes);
-        remove_fields(container, &["resources"]);
+        let unneeded = [
+            "startupProbe",
+            "livenessProbe",
+            "readinessProbe",
+            "resources",
+        ];
+        remove_fields(container, &unneeded);
         Workload {
             deployment: deployment(&key, "canary", template, Some(1)),
             dependents: vec![service_account(&key, "canary")],

@@ -47,7 +47,7 @@ impl Changes {
         }
         let mut owners = Vec::new();
         for name in indexes.ledger.read_again(after, inputs.settings) {
-            // The line of a tunnel's `*` is no hostname.
+            // A name such as `*@shop/web` is a tunnel's catch-all, whose owner bears on every hostname.
             owners.push(Host::parse(Some(&name)).ok()?);
         }
         let directory = &mut indexes.directory;

@@ -16,8 +16,8 @@ use crate::translate::{Indexes, Snapshot, endpoints, run_stages};
 use itertools::Itertools;
 use std::collections::BTreeSet;
 
-/// Each part repeats the work for the common objects. To keep that a small share of its time, a part
-/// grows by its least size for every eight of them.
+/// Each part repeats the work for the common objects. So the more of them there are, the larger the
+/// parts are made: for every eight common objects, a part takes another `least_size` members.
 const COMMON_OBJECTS_PER_STEP: usize = 8;
 
 #[derive(Debug, thiserror::Error)]
@@ -257,7 +257,7 @@ impl Part {
     }
 }
 
-/// How many objects that are no members the stages go through.
+/// Counts the objects, other than members, that the stages read again for every part.
 fn count_others(snapshot: &Snapshot, indexes: &Indexes) -> usize {
     let counts = [
         indexes.directory.asking_services.len(),

@@ -66,8 +66,7 @@ impl Share {
             (Some(mesh), Some(common)) => replace(&mut mesh.in_use, common.in_use.clone()),
             _ => BTreeSet::new(),
         };
-        let names: BTreeSet<&str> = hosts.iter().map(Host::as_str).collect();
-        let is_own = |line: &mut Line| names.contains(&*line.name);
+        let is_own = |line: &mut Line| hosts.contains(&*line.name);
         let owners = draft.owners.extract_if(.., is_own).collect();
         draft.hostnames.retain(|host| !hosts.contains(host));
 

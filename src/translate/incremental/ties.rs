@@ -41,7 +41,7 @@ pub struct Group {
     pub ties: BTreeSet<Tie>,
 }
 
-/// The members that have each tie.
+/// Each tie, paired with each member that has it.
 #[derive(Default)]
 pub struct Web(BTreeSet<(Tie, Source)>);
 
@@ -82,6 +82,7 @@ impl Web {
     }
 
     pub fn members_with(&self, snapshot: &Snapshot, tie: &Tie) -> Vec<Source> {
+        // No source sorts before this one, so the range starts at the tie's first member.
         let lowest = (tie.clone(), Key::new("", "").of(Kind::Ingress));
         let holders = self.0.range(lowest..).take_while(|(held, _)| held == tie);
         let mut members: Vec<Source> = holders.map(|(_, member)| member.clone()).collect();

@@ -137,7 +137,7 @@ impl Endpoints {
         services.any(|service| self.followed.contains(service))
     }
 
-    /// It has no states, since it is never brought up to date itself.
+    /// Joins the endpoints of all parts. The result has no `states`, which only each part's own need.
     pub fn union(all: &[&Self]) -> Self {
         let mut addresses = Vec::from_iter(all.iter().flat_map(|one| &one.addresses));
         // Only a part that leads to a Service in the mesh finds its sidecars, and the others may hold
