@@ -11,6 +11,7 @@ use super::driver::{Reconciler, drive};
 use super::events::Events;
 use super::handoff::HandoffSteps;
 use super::mesh::MeshMember;
+use super::reservations::Reservations;
 use super::settings::{Role, Settings};
 use super::spare::Spare;
 use super::tenancy::Tenancy;
@@ -101,11 +102,21 @@ pub(super) async fn reconcile(context: Context<'_>) {
 
 async fn run_reconcilers(context: Context<'_>) {
     let known_ids = &KnownIds::default();
+    let reservations = &Reservations::default();
+    let writes = Writes {
+        context,
+        reservations,
+    };
+    let tunnels = Tunnels {
+        context,
+        known_ids,
+        reservations,
+    };
     join_all([
-        start(Writes(context), context),
+        start(writes, context),
         start(Events(context), context),
         start(Tenancy(context), context),
-        start(Tunnels { context, known_ids }, context),
+        start(tunnels, context),
         start(UnusedTokens { context, known_ids }, context),
         start(Balancers(context), context),
         start(AccessPolicies(context), context),

@@ -30,6 +30,7 @@ pub mod lookups;
 mod mesh;
 mod proxies;
 mod report;
+mod reservations;
 mod settings;
 mod spare;
 mod tenancy;

@@ -3,12 +3,17 @@
 
 use super::context::{Context, Moment};
 use super::driver::{Entry, Next, Reconciler};
+use super::reservations::Reservations;
 use crate::cluster::{describe, has_code, write};
 use crate::model::Fault;
 use crate::model::fault::ControllerFault;
-use crate::translate::{Snapshot, write::Write};
+use crate::translate::Snapshot;
+use crate::translate::write::{Verb, Write};
 
-pub(super) struct Writes<'a>(pub Context<'a>);
+pub(super) struct Writes<'a> {
+    pub context: Context<'a>,
+    pub reservations: &'a Reservations,
+}
 
 #[derive(Default)]
 pub(super) struct State {
@@ -36,7 +41,10 @@ impl Reconciler<Moment> for Writes<'_> {
     async fn reconcile(&self, moment: &Moment, index: &usize, state: &mut State) -> Next {
         let snapshot = &moment.view.snapshot;
         let write = &moment.view.translation.writes[*index];
-        match write::perform(self.0.kube, write).await {
+        if matches!(write.verb, Verb::Create(_)) && self.reservations.cover(&write.target) {
+            return Next::Retry;
+        }
+        match write::perform(self.context.kube, write).await {
             // An older CRD drops fields that it does not know. The object then stays as it is, and
             // the translation goes on asking.
             Ok(()) if write.is_for_one_version() => Next::Resync,
@@ -63,7 +71,7 @@ impl Writes<'_> {
         });
         tracing::warn!("{fault}");
         let uid = snapshot.uid(&write.cause);
-        write::warning_event(self.0.kube, &write.cause, uid, &fault)
+        write::warning_event(self.context.kube, &write.cause, uid, &fault)
             .await
             .ok();
     }

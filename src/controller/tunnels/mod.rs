@@ -17,6 +17,7 @@ pub(super) use tokens::{KnownIds, UnusedTokens};
 use super::context::{Context, Moment};
 use super::driver::{ChangeInBackoff, Entry, Inputs, Next, Reconciler};
 use super::report::release;
+use super::reservations::Reservations;
 use crate::api::edge_pod::DELETIONS_HELD;
 use crate::api::names::TUNNEL_FINALIZER;
 use crate::cluster::write;
@@ -29,10 +30,26 @@ use std::time::Duration;
 use step::Step;
 
 const RESYNC_PER_TUNNEL: Duration = Duration::from_secs(5);
+/// cloudflared opens its connections a second apart.
+const CONNECTING_TIME: Duration = Duration::from_secs(10);
 
 pub(super) struct Tunnels<'a> {
     pub context: Context<'a>,
     pub known_ids: &'a KnownIds,
+    pub reservations: &'a Reservations,
+}
+
+impl Tunnels<'_> {
+    /// A sync follows a connector's first connection, and so is too early to count the others.
+    fn next_sync(&self, moment: &Moment, state: &mut State) -> Next {
+        let was_recounted = state.awaits_recount;
+        state.awaits_recount = state.lacks_connections() && !was_recounted;
+        if state.awaits_recount {
+            Next::After(CONNECTING_TIME.min(self.resync(moment)))
+        } else {
+            Next::Resync
+        }
+    }
 }
 
 impl Reconciler<Moment> for Tunnels<'_> {
@@ -78,14 +95,17 @@ impl Reconciler<Moment> for Tunnels<'_> {
         state.is_released = false;
         match step::next(&self.context, moment, key, &state.memory) {
             Step::Wait(fault) => {
-                state.was_held |= fault.reason() == DELETIONS_HELD;
+                if fault.reason() == DELETIONS_HELD {
+                    let object = key.of(Kind::CloudflareTunnel);
+                    state.undo = Some(self.reservations.reserve(object));
+                }
                 state.note(&fault.into());
                 Next::Idle
             }
             Step::Sync { wanted, connectors } => {
                 metrics::reconcile("tunnel");
                 match calls.sync(state, wanted, self.resync(moment)).await {
-                    Ok(()) if state.is_settled(connectors) => Next::Resync,
+                    Ok(()) if state.is_settled(connectors) => self.next_sync(moment, state),
                     Ok(()) => Next::RetrySlowly,
                     Err(error) => {
                         state.note(&error);
@@ -138,7 +158,7 @@ impl Reconciler<Moment> for Tunnels<'_> {
 
     /// Kubernetes cannot take a deletion back, so the undo makes the object again as it was.
     async fn after_report(&self, moment: &Moment, state: &State, written: &[Write]) {
-        if !state.is_released || !state.was_held {
+        if !state.is_released || state.undo.is_none() {
             return;
         }
         for write in written {

@@ -3,9 +3,12 @@
 use crate::api::condition::PENDING;
 use crate::api::tunnel::{CloudflareTunnel, TunnelMemory, TunnelSeen};
 use crate::cloudflare::{Error, tunnel::Wanted};
+use crate::controller::reservations::Reservation;
 use crate::model::{Fault, Secret};
 use std::rc::Rc;
 use tokio::time::Instant;
+
+const CONNECTIONS_PER_CONNECTOR: i32 = 4;
 
 /// It is newer than the cache, and so is believed over it.
 #[derive(Default)]
@@ -23,7 +26,10 @@ pub struct State {
     /// The object is being deleted, and nothing is left to do for it.
     pub is_released: bool,
     /// The object's deletion has been held, so a later `deletionPolicy: Retain` means to undo it.
-    pub was_held: bool,
+    /// Without the reservation, the translation could make a new default tunnel first.
+    pub undo: Option<Reservation>,
+    /// The next sync comes early, to count the connections again.
+    pub awaits_recount: bool,
 }
 
 /// A sync that found all in order. One that follows soon need not read it all again.
@@ -60,6 +66,11 @@ impl State {
     /// Whether there is no fault, and Cloudflare has noticed the connectors that are up here.
     pub fn is_settled(&self, local_connectors: i32) -> bool {
         self.faults.is_empty() && (local_connectors == 0 || self.seen.instances > Some(0))
+    }
+
+    pub fn lacks_connections(&self) -> bool {
+        let connectors = self.seen.instances.unwrap_or(0);
+        self.seen.connections.unwrap_or(0) < connectors.saturating_mul(CONNECTIONS_PER_CONNECTOR)
     }
 
     pub fn release(&mut self) {
