@@ -6,13 +6,14 @@
 
 use super::addresses::{API_PORTS, Remembered, peers_of_node};
 use super::{client, describe};
-use futures::stream::{FuturesUnordered, StreamExt};
+use futures::stream::{self, FuturesUnordered, Stream, StreamExt};
 use http::Uri;
 use itertools::Itertools;
 use kube::config::KubeConfigOptions;
 use kube::{Client, Config};
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::pin::pin;
 use std::time::Duration;
 use tokio::time::{sleep, timeout};
 
@@ -59,16 +60,15 @@ impl Locator {
     /// Tries the addresses side by side, and takes the first that answers.
     pub async fn connect(&self) -> Result<Connection, String> {
         let (base, login) = credentials().await?;
-        let mut attempts = FuturesUnordered::new();
-        for (place, config) in (0..).zip(self.candidates(&base, login)) {
-            attempts.push(async move {
-                if place > 0 {
-                    sleep(STAGGER * place).await;
-                }
-                let url = config.cluster_url.clone();
-                (url, Connection::open(config, login).await)
-            });
-        }
+        let first = self.first_candidates(&base, login);
+        let head_start = STAGGER * first.len() as u32;
+        let try_the_others = async {
+            sleep(head_start).await;
+            try_in_turn(self.other_candidates(&base, login), login)
+        };
+        let others = stream::once(try_the_others).flatten();
+        let mut attempts = pin!(stream::select(try_in_turn(first, login), others));
+
         let mut failures = Failures::default();
         while let Some((url, outcome)) = attempts.next().await {
             match outcome {
@@ -83,8 +83,8 @@ impl Locator {
         ))
     }
 
-    /// A configuration for each address, in the order in which they are tried.
-    fn candidates(&self, base: &Config, login: Login) -> Vec<Config> {
+    /// The user's address, and those on this machine.
+    fn first_candidates(&self, base: &Config, login: Login) -> Vec<Config> {
         let mut candidates = Vec::new();
         if let Some(url) = &self.explicit {
             candidates.push(at_url(base, url.clone(), None));
@@ -92,6 +92,18 @@ impl Locator {
         }
         if login == Login::Kubeconfig {
             candidates.push(base.clone());
+            return candidates;
+        }
+        for address in loopback_addresses() {
+            candidates.extend(at_address(base, address));
+        }
+        candidates
+    }
+
+    /// These are listed only if they are needed, since reading the node's connections is slow.
+    fn other_candidates(&self, base: &Config, login: Login) -> Vec<Config> {
+        let mut candidates = Vec::new();
+        if login == Login::Kubeconfig {
             return candidates;
         }
         for address in self.likely_addresses() {
@@ -107,17 +119,13 @@ impl Locator {
     }
 
     fn likely_addresses(&self) -> Vec<SocketAddr> {
-        let mut addresses = Vec::new();
-        for ip in LOOPBACKS {
-            for port in LOOPBACK_PORTS {
-                addresses.push(SocketAddr::new(ip, port));
-            }
-        }
-        if let Some(node_ip) = self.node_ip {
-            addresses.push(SocketAddr::new(node_ip, USUAL_PORT));
-            addresses.extend(peers_of_node(&API_PORTS));
-            addresses.extend(self.remembered.addresses());
-        }
+        let Some(node_ip) = self.node_ip else {
+            return Vec::new();
+        };
+        let mut addresses = vec![SocketAddr::new(node_ip, USUAL_PORT)];
+        addresses.extend(peers_of_node(&API_PORTS));
+        addresses.extend(self.remembered.addresses());
+        addresses.retain(|address| !loopback_addresses().contains(address));
         addresses.into_iter().unique().collect()
     }
 
@@ -130,6 +138,29 @@ impl Locator {
             Vec::new()
         }
     }
+}
+
+/// Yields each address with its outcome, as the attempts end.
+fn try_in_turn(
+    candidates: Vec<Config>,
+    login: Login,
+) -> impl Stream<Item = (Uri, Result<Connection, String>)> {
+    let attempts = FuturesUnordered::new();
+    for (place, config) in (0..).zip(candidates) {
+        attempts.push(async move {
+            if place > 0 {
+                sleep(STAGGER * place).await;
+            }
+            let url = config.cluster_url.clone();
+            (url, Connection::open(config, login).await)
+        });
+    }
+    attempts
+}
+
+fn loopback_addresses() -> impl Iterator<Item = SocketAddr> {
+    let pairs = LOOPBACKS.into_iter().cartesian_product(LOOPBACK_PORTS);
+    pairs.map(SocketAddr::from)
 }
 
 fn at_url(base: &Config, url: Uri, server_name: Option<&str>) -> Config {
