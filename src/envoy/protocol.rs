@@ -13,6 +13,7 @@ use envoy_types::pb::envoy::config::core::v3::{
         header_key_format::{HeaderFormat, ProperCaseWords},
     },
 };
+use envoy_types::pb::envoy::config::route::v3::RetryPolicy;
 use envoy_types::pb::envoy::extensions::http::header_formatters::preserve_case::v3::{
     PreserveCaseFormatterConfig, preserve_case_formatter_config::FormatterTypeOnEnvoyHeaders,
 };
@@ -78,6 +79,18 @@ pub fn http2_with_clients() -> Http2ProtocolOptions {
 
 /// A cluster's `typed_extension_protocol_options`.
 pub fn with_backend(transport: &Transport) -> HashMap<String, Any> {
+    by_type_name(backend_options(transport))
+}
+
+/// The same for a shared cluster. Its policy of retries replaces that of any route.
+pub fn with_shared_backends(retries: RetryPolicy) -> HashMap<String, Any> {
+    by_type_name(HttpProtocolOptions {
+        retry_policy: Some(retries),
+        ..backend_options(&Transport::default())
+    })
+}
+
+fn backend_options(transport: &Transport) -> HttpProtocolOptions {
     let version = if transport.http2 {
         ProtocolConfig::Http2ProtocolOptions(http2())
     } else {
@@ -104,7 +117,7 @@ pub fn with_backend(transport: &Transport) -> HashMap<String, Any> {
             ..Default::default()
         });
     }
-    by_type_name(options)
+    options
 }
 
 /// The same for a cluster that leads to one of edgepod's own gRPC servers.

@@ -7,7 +7,8 @@
 
 use super::proto::{duration, number};
 use super::{condition, headers};
-use crate::model::route::Forward;
+use crate::model;
+use crate::model::route::{Forward, Rule};
 use envoy_types::pb::envoy::config::common::mutation_rules::v3 as mutation;
 use envoy_types::pb::envoy::config::core::v3::TypedExtensionConfig;
 use envoy_types::pb::envoy::config::route::v3::{
@@ -41,12 +42,29 @@ const USUAL_COUNT: u32 = 2;
 /// How often a retry draws another endpoint, while it draws one that the request has tried.
 const DRAWS_PER_RETRY: i64 = 5;
 
-pub fn policy(forward: &Forward) -> RetryPolicy {
-    let mut policy = RetryPolicy {
+pub fn usual_policy() -> RetryPolicy {
+    RetryPolicy {
         retry_on: UNSEEN.into(),
         num_retries: number(USUAL_COUNT),
-        per_try_timeout: forward.attempt_timeout.and_then(duration),
         ..Default::default()
+    }
+}
+
+pub fn has_usual_policy(rule: &Rule) -> bool {
+    let model::route::Action::Forward(forward) = &rule.action else {
+        return false;
+    };
+    let of_policy = rule
+        .policy
+        .as_ref()
+        .and_then(|policy| policy.retries.as_ref());
+    forward.retry.is_none() && forward.attempt_timeout.is_none() && of_policy.is_none()
+}
+
+pub fn policy(forward: &Forward) -> RetryPolicy {
+    let mut policy = RetryPolicy {
+        per_try_timeout: forward.attempt_timeout.and_then(duration),
+        ..usual_policy()
     };
     let Some(asked) = &forward.retry else {
         return policy;

@@ -5,9 +5,9 @@
 //! route asks for a name. With no endpoint of that name it answers 503, and never falls back to
 //! another.
 
-use super::cluster;
 use super::proto::{NEVER, text_value};
 use super::tls::Store;
+use super::{cluster, protocol, retry};
 use crate::model::route::Rule;
 use crate::model::upstream::{ServicePort, Transport};
 use crate::model::{Model, fingerprint};
@@ -187,7 +187,7 @@ impl Sharing {
 /// The rule's backend, if that is its only one and needs no settings.
 fn plain_backend(rule: &Rule) -> Option<&ServicePort> {
     let upstream = rule.sole_upstream()?;
-    let is_plain = upstream.transport == Transport::default();
+    let is_plain = upstream.transport == Transport::default() && retry::has_usual_policy(rule);
     is_plain.then_some(&upstream.target)
 }
 
@@ -217,6 +217,8 @@ pub fn cluster(name: &str, store: &Store) -> Cluster {
             update_merge_window: NEVER,
             ..Default::default()
         }),
+        // A policy in each route would make a table a quarter dearer to build.
+        typed_extension_protocol_options: protocol::with_shared_backends(retry::usual_policy()),
         ..cluster::build(name, &Transport::default(), store)
     }
 }
@@ -247,6 +249,7 @@ pub fn lead_to(backend: &ServicePort, route: &mut Route) {
         let cluster = cluster_name(cluster_number(backend));
         action.cluster_specifier = Some(ClusterSpecifier::Cluster(cluster));
         action.metadata_match = Some(backend_metadata(text_value(&name)));
+        action.retry_policy = None;
     }
     // The request log cannot tell the backend from the cluster, so it reads the route's name.
     route.name = name;

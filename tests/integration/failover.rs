@@ -225,6 +225,46 @@ fn only_an_idempotent_request_is_sent_again_once_its_backend_may_have_seen_it() 
 }
 
 #[test]
+fn a_backend_in_a_shared_cluster_gets_the_usual_retries_or_those_of_its_policy() {
+    let lab = running();
+    let listener = std::net::TcpListener::bind("192.0.2.50:8080").unwrap();
+    lab.service("app", listener.local_addr().unwrap());
+    let arrivals = Arc::new(AtomicUsize::new(0));
+    let counted = arrivals.clone();
+    // It hangs up on every request.
+    std::thread::spawn(move || {
+        for stream in listener.incoming().flatten() {
+            if BufReader::new(&stream).lines().next().is_some() {
+                counted.fetch_add(1, Ordering::Relaxed);
+            }
+        }
+    });
+    let tries = |method: &str| {
+        arrivals.store(0, Ordering::Relaxed);
+        let request = http::Request::builder().method(method).header("host", HOST);
+        lab.send(request.body(full("")).unwrap());
+        arrivals.load(Ordering::Relaxed)
+    };
+
+    // Clusters are shared once there are 100 backends.
+    let other = lab.echo("other");
+    let mut paths = vec![path("Prefix", "/", "app")];
+    for number in 0..100 {
+        let name = format!("other-{number}");
+        lab.service(&name, other.server.address);
+        paths.push(path("Exact", &format!("/{number}"), &name));
+    }
+    lab.put(ingress_with("app", HOST, &paths));
+    lab.expect(&format!("{HOST}/99"), "other");
+    assert_eq!((tries("GET"), tries("POST")), (3, 1));
+
+    let spec = "{targetRefs: [{kind: Ingress, name: keen}], retries: {count: 4}}";
+    lab.cluster.apply(&object("RoutePolicy", "keen", spec));
+    lab.put(ingress_with("keen", HOST, &[path("Exact", "/", "app")]));
+    settles(|| tries("GET"), 5);
+}
+
+#[test]
 fn a_request_to_a_sole_endpoint_ends_when_its_machine_vanishes() {
     let lab = running();
     let app = lab.backend("app");
