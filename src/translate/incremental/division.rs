@@ -52,6 +52,44 @@ struct Part {
     share: Option<Share>,
 }
 
+/// The members that are translated with every part, and the size that this gives the parts.
+struct Common {
+    members: BTreeSet<Source>,
+    draft: Draft,
+    part_size: usize,
+}
+
+impl Common {
+    /// Only the stages can tell the hostnames of listeners, Services and the like. The members that
+    /// share one are common too, and may bring further hostnames.
+    fn find(
+        web: &Web,
+        inputs: Inputs,
+        indexes: &Indexes,
+        least_size: usize,
+    ) -> Result<Self, Undivided> {
+        let mut members = web.group(inputs, vec![Tie::Everything]).members;
+        loop {
+            let objects = members.len() + count_others(inputs.snapshot, indexes);
+            let part_size = least_size * (1 + objects / COMMON_OBJECTS_PER_STEP);
+            if member::count(inputs.snapshot) - members.len() <= part_size {
+                return Err(Undivided::MostlyCommon);
+            }
+            let draft = draft_of(&members, inputs, indexes, &AttachedRoutes::new());
+            let hosts = draft.hostnames.iter().cloned().map(Tie::Host);
+            let tied = web.group(inputs, hosts.collect()).members;
+            if tied.is_subset(&members) {
+                return Ok(Self {
+                    members,
+                    draft,
+                    part_size,
+                });
+            }
+            members.extend(tied);
+        }
+    }
+}
+
 impl Division {
     pub fn new(inputs: Inputs, indexes: &Indexes, least_size: usize) -> Result<Self, Undivided> {
         let snapshot = inputs.snapshot;
@@ -64,38 +102,25 @@ impl Division {
             web.add(inputs, member);
         }
 
-        // Only the stages can tell the hostnames of listeners, Services and the like. The members
-        // that share one are common too, and may bring further hostnames.
-        let mut common_members = web.group(inputs, vec![Tie::Everything]).members;
-        loop {
-            let common_objects = common_members.len() + count_others(snapshot, indexes);
-            let part_size = least_size * (1 + common_objects / COMMON_OBJECTS_PER_STEP);
-            if members.len() - common_members.len() <= part_size {
-                return Err(Undivided::MostlyCommon);
-            }
-            let attached_routes = AttachedRoutes::new();
-            let common = draft_of(&common_members, inputs, indexes, &attached_routes);
-            let hosts = common.hostnames.iter().cloned().map(Tie::Host);
-            let tied = web.group(inputs, hosts.collect()).members;
-            if !tied.is_subset(&common_members) {
-                common_members.extend(tied);
-                continue;
-            }
+        let Common {
+            members: common_members,
+            draft,
+            part_size,
+        } = Common::find(&web, inputs, indexes, least_size)?;
+        let mut apart = members;
+        apart.retain(|member| !common_members.contains(member));
 
-            let mut division = Self {
-                web,
-                common_members,
-                common,
-                attached_routes,
-                parts: Vec::new(),
-                part_size,
-            };
-            let mut apart = members;
-            apart.retain(|member| !division.common_members.contains(member));
-            division.regroup(inputs, &apart)?;
-            division.translate_parts(inputs, indexes)?;
-            return Ok(division);
-        }
+        let mut division = Self {
+            web,
+            common_members,
+            common: draft,
+            attached_routes: AttachedRoutes::new(),
+            parts: Vec::new(),
+            part_size,
+        };
+        division.regroup(inputs, &apart)?;
+        division.translate_parts(inputs, indexes)?;
+        Ok(division)
     }
 
     /// After an error, the division is of no further use.
