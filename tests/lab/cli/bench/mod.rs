@@ -295,7 +295,7 @@ impl Bench {
         self.stage.start_serving(Contender::Edgepod);
         self.stage.start_serving(Contender::Traefik);
         let lab = &self.stage.lab;
-        // Until the status counts them all, it has one more write to come, by the next resync.
+        // Until the status counts them all, it has one more write to come.
         let connections = || {
             lab.cluster
                 .field("CloudflareTunnel", stage::TUNNEL, "/status/connections")

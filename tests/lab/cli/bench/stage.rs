@@ -240,19 +240,31 @@ impl Stage {
         }
     }
 
+    /// Ends a contender as soon as its cloudflared has said goodbye. Without that, the edge would
+    /// wait 5 s for it in every round. No request is in flight, so no drain is waited for.
     pub fn stop(&mut self, who: Contender) {
         if who == Contender::Edgepod {
-            self.lab.stop();
-            std::fs::remove_dir_all(&self.lab.env["EDGEPOD_STATE_DIR"]).unwrap();
+            let others = usize::from(!self.peer.is_empty());
+            self.lab.process().signal(Signal::SIGTERM);
+            self.await_connectors(others);
+            self.end_edgepod();
+            self.await_connectors(others);
         } else {
-            // Without its goodbye, the edge would wait 5 s for a killed cloudflared in every round.
+            let others = usize::from(self.lab.edgepod.is_some());
             let cloudflared = self.peer.last().expect("a peer runs");
             cloudflared.signal(Signal::SIGTERM);
-            self.await_connectors(usize::from(self.lab.edgepod.is_some()));
+            self.await_connectors(others);
             self.peer.clear();
+            self.await_connectors(others);
         }
-        let another_runs = self.lab.edgepod.is_some() || !self.peer.is_empty();
-        self.await_connectors(usize::from(another_runs));
+    }
+
+    /// A second signal cuts the drain short.
+    fn end_edgepod(&mut self) {
+        let mut edgepod = self.lab.edgepod.take().expect("edgepod runs");
+        edgepod.signal(Signal::SIGINT);
+        edgepod.wait();
+        std::fs::remove_dir_all(&self.lab.env["EDGEPOD_STATE_DIR"]).unwrap();
     }
 
     fn await_connectors(&self, count: usize) {
