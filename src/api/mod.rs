@@ -14,6 +14,7 @@ pub mod collection;
 pub mod condition;
 pub mod dns_record;
 pub mod edge_pod;
+pub mod endpoint_slice;
 pub mod envoy_gateway;
 pub mod gateway;
 pub mod gateway_config;

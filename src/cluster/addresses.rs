@@ -96,8 +96,8 @@ fn api_servers(snapshot: &Snapshot) -> Vec<SocketAddr> {
     let Some(slice) = snapshot.endpoint_slices.get(&Snapshot::api_service()) else {
         return Vec::new();
     };
-    let ports = slice.ports.as_deref().unwrap_or_default();
-    let Some(port) = ports.iter().find_map(|port| u16::try_from(port.port?).ok()) else {
+    let mut ports = slice.ports.iter();
+    let Some(port) = ports.find_map(|port| u16::try_from(port.port?).ok()) else {
         return Vec::new();
     };
     slice

@@ -2,10 +2,10 @@
 
 use super::settings::{Role, Settings};
 use super::view::View;
-use crate::api::{edge_pod::Stage, names::SERVICE_NAME_LABEL};
+use crate::api::edge_pod::Stage;
 use crate::handoff::{CONTROL, hub::Briefing, placement};
 use crate::model::Key;
-use crate::translate::{Metadata, Snapshot};
+use crate::translate::Snapshot;
 use std::net::SocketAddr;
 
 pub(super) fn briefing(settings: &Settings, view: &View) -> Briefing {
@@ -53,9 +53,7 @@ fn certificate_and_key(snapshot: &Snapshot, secret: &Key) -> Option<(Vec<u8>, Ve
 fn peers(snapshot: &Snapshot, service: &Key, port: u16) -> Vec<SocketAddr> {
     let mut peers = Vec::new();
     for (key, slice) in &*snapshot.endpoint_slices {
-        if key.namespace != service.namespace
-            || slice.metadata.label(SERVICE_NAME_LABEL) != Some(&service.name)
-        {
+        if key.namespace != service.namespace || slice.service.as_deref() != Some(&service.name) {
             continue;
         }
         for endpoint in &slice.endpoints {

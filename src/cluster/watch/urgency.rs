@@ -1,9 +1,9 @@
 //! How soon a change must be acted on. Most changes in a cluster move no traffic.
 
 use crate::api::collection::Collection;
-use crate::api::names::{GROUP, LEDGER_PREFIX, SERVICE_NAME_LABEL};
+use crate::api::names::{GROUP, LEDGER_PREFIX};
 use crate::model::{Key, Kind};
-use crate::translate::{Metadata, Snapshot};
+use crate::translate::Snapshot;
 use foldhash::HashSet;
 use kube::api::ObjectMeta;
 use std::sync::Arc;
@@ -61,7 +61,7 @@ impl Gist {
                 Self::IdleService
             }
             (_, Some(followed)) if collection.resource.kind == "EndpointSlice" => {
-                Self::Slice(followed.urgency_of_slice(metadata))
+                Self::Slice(followed.urgency_of_slice(snapshot, key))
             }
             _ => Self::Other,
         }
@@ -83,11 +83,12 @@ pub(super) fn of_change(before: &Gist, after: &Gist) -> Urgency {
 }
 
 impl Followed {
-    fn urgency_of_slice(&self, slice: &ObjectMeta) -> Urgency {
-        let Some(name) = slice.label(SERVICE_NAME_LABEL) else {
+    fn urgency_of_slice(&self, snapshot: &Snapshot, key: &Key) -> Urgency {
+        let slice = snapshot.endpoint_slices.get(key);
+        let Some(name) = slice.and_then(|slice| slice.service.as_deref()) else {
             return Urgency::None;
         };
-        let service = Key::new(&slice.key().namespace, name);
+        let service = Key::new(&key.namespace, name);
         if self.own.contains(&service) || self.backends.contains(&service) {
             Urgency::Now
         } else {

@@ -8,7 +8,7 @@ use crate::translate::inputs::Inputs;
 use crate::translate::naming::record_key;
 use crate::translate::read::offer::{Offer, Strength, TunnelChoice};
 use crate::translate::read::section::PortRank;
-use crate::translate::snapshot::Metadata;
+use crate::translate::snapshot::{Metadata, objects_in};
 use std::cmp::Reverse;
 
 /// Orders groups. The first fields are the traces that serving a hostname leaves in the cluster, so
@@ -170,10 +170,8 @@ fn has_pool(inputs: Inputs, offer: &Offer) -> bool {
     {
         return true;
     }
-    let namespace = offer.namespace();
-    balancers
-        .range(Key::new(namespace, "")..)
-        .take_while(|(key, _)| key.namespace == *namespace && !inputs.settings.trusts(key))
+    objects_in(balancers, offer.namespace())
+        .filter(|(key, _)| !inputs.settings.trusts(key))
         .filter(|(_, balancer)| {
             balancer
                 .spec

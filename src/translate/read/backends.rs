@@ -7,6 +7,7 @@
 use super::cluster_names::{self, ClusterName};
 use super::directory::Directory;
 use super::mesh_mark::Mark;
+use crate::api::endpoint_slice::{Endpoint, EndpointSlice};
 use crate::model::fault::{BackendFault, MeshFault};
 use crate::model::upstream::{ServicePort, Tls, Transport, Upstream, is_node_local};
 use crate::model::{Fault, Key};
@@ -15,7 +16,6 @@ use crate::translate::settings::Settings;
 use crate::translate::snapshot::Snapshot;
 use foldhash::{HashSet, HashSetExt};
 use k8s_openapi::api::core::v1::{ServicePort as ListedPort, ServiceSpec};
-use k8s_openapi::api::discovery::v1::{Endpoint, EndpointSlice};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -504,7 +504,7 @@ impl<'a> Backends<'a> {
 
     /// Returns `None` for an endpoint that gets no requests, even if there is no other.
     fn health(&self, endpoint: &Endpoint) -> Option<Health> {
-        let conditions = endpoint.conditions.clone().unwrap_or_default();
+        let conditions = &endpoint.conditions;
         let is_ready = conditions.ready.unwrap_or(true);
         if conditions.terminating == Some(true) {
             let is_serving = conditions.serving.unwrap_or(is_ready);
@@ -562,7 +562,7 @@ fn numeric_target_port(port: &ListedPort) -> Option<u16> {
 /// The port on which a slice's endpoints serve a port of their Service. The two share a name.
 fn endpoint_port(slice: &EndpointSlice, listed: &ListedPort) -> Option<u16> {
     let name = listed.name.as_deref().unwrap_or_default();
-    let mut ports = slice.ports.iter().flatten();
+    let mut ports = slice.ports.iter();
     let port = ports.find(|port| port.name.as_deref().unwrap_or_default() == name)?;
     match u16::try_from(port.port?) {
         Ok(0) | Err(_) => None,

@@ -1,8 +1,8 @@
 //! The names that cluster DNS gives to Services and pods. The edge pod has no cluster DNS, so they are
 //! answered from the snapshot. Whatever follows `svc` or `pod` is taken for the cluster's domain.
 
+use crate::api::endpoint_slice::Endpoint;
 use crate::model::Key;
-use k8s_openapi::api::discovery::v1::Endpoint;
 use std::net::IpAddr;
 
 #[derive(Debug, PartialEq)]

@@ -1,11 +1,10 @@
 //! What `read` would otherwise find by going through every Service and every EndpointSlice. It is
 //! kept from one translation to the next.
 
-use crate::api::names::SERVICE_NAME_LABEL;
+use crate::api::endpoint_slice::EndpointSlice;
 use crate::model::Key;
-use crate::translate::snapshot::{Metadata, Snapshot, Store, changed_keys};
+use crate::translate::snapshot::{Snapshot, Store, changed_keys};
 use k8s_openapi::api::core::v1::Service;
-use k8s_openapi::api::discovery::v1::EndpointSlice;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
@@ -73,6 +72,6 @@ impl Directory {
 fn service_of(key: &Key, slice: &EndpointSlice) -> Option<Key> {
     Some(Key {
         namespace: key.namespace.clone(),
-        name: slice.metadata.label(SERVICE_NAME_LABEL)?.into(),
+        name: slice.service.as_deref()?.into(),
     })
 }

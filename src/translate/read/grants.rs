@@ -3,7 +3,7 @@
 use crate::api::gateway::ReferenceGrant;
 use crate::model::fault::BackendFault;
 use crate::model::{Fault, Key, Kind, Source};
-use crate::translate::snapshot::Snapshot;
+use crate::translate::snapshot::{Snapshot, objects_in};
 
 /// What a grant can tell of an object that refers to another.
 #[derive(Clone, Copy)]
@@ -42,11 +42,8 @@ pub fn is_granted(snapshot: &Snapshot, from: Referrer, group: &str, kind: &str, 
     if *to.namespace == *from.namespace {
         return true;
     }
-    let mut grants_in_namespace = snapshot
-        .reference_grants
-        .range(Key::new(&to.namespace, "")..)
-        .take_while(|(key, _)| key.namespace == to.namespace);
-    grants_in_namespace.any(|(_, grant)| grant_covers(grant, from, group, kind, to))
+    let mut grants = objects_in(&snapshot.reference_grants, &to.namespace);
+    grants.any(|(_, grant)| grant_covers(grant, from, group, kind, to))
 }
 
 fn grant_covers(grant: &ReferenceGrant, from: Referrer, group: &str, kind: &str, to: &Key) -> bool {

@@ -16,7 +16,7 @@ mod store;
 mod tests;
 
 pub use metadata::Metadata;
-pub use store::{Store, changed_keys, keys_in};
+pub use store::{Store, changed_keys, keys_in, objects_in};
 
 use super::certificates::Readings;
 use crate::api::access_policy::CloudflareAccessPolicy;
@@ -24,6 +24,7 @@ use crate::api::cloudflared::Cloudflared;
 use crate::api::collection::{Collection, Need, Scope};
 use crate::api::dns_record::DnsRecord;
 use crate::api::edge_pod::{EdgePod, Handoff};
+use crate::api::endpoint_slice::EndpointSlice;
 use crate::api::gateway_config::CloudflareGatewayConfig;
 use crate::api::load_balancer::CloudflareLoadBalancer;
 use crate::api::node::{Node, Pod};
@@ -36,7 +37,6 @@ use crate::model::edge_news::{EdgeNews, NoUdp, Refusal, RulesInForce};
 use crate::model::{Connector, Key, Kind, Source, Verdicts, dns::Zone};
 use k8s_openapi::api::apps::v1::{DaemonSet, Deployment};
 use k8s_openapi::api::core::v1::{Namespace, Secret, Service};
-use k8s_openapi::api::discovery::v1::EndpointSlice;
 use k8s_openapi::api::networking::v1::{Ingress, IngressClass};
 use k8s_openapi::api::rbac::v1::RoleBinding;
 use kube::api::ObjectMeta;

@@ -43,10 +43,16 @@ pub fn changed_keys<'a, T>(
     })
 }
 
-pub fn keys_in<'a, T>(store: &'a Store<T>, namespace: &'a str) -> impl Iterator<Item = &'a Key> {
+pub fn objects_in<'a, T>(
+    store: &'a Store<T>,
+    namespace: &str,
+) -> impl Iterator<Item = (&'a Key, &'a Arc<T>)> {
     let from_first = store.range(Key::new(namespace, "")..);
-    let keys = from_first.map(|(key, _)| key);
-    keys.take_while(move |key| *key.namespace == *namespace)
+    from_first.take_while(move |(key, _)| *key.namespace == *namespace)
+}
+
+pub fn keys_in<'a, T>(store: &'a Store<T>, namespace: &str) -> impl Iterator<Item = &'a Key> {
+    objects_in(store, namespace).map(|(key, _)| key)
 }
 
 /// A store of any type. An insertion that fails changes nothing.

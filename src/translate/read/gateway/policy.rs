@@ -6,7 +6,7 @@ use crate::model::upstream::{ServicePort, SubjectName, Tls};
 use crate::model::{Fault, Key, Kind};
 use crate::translate::read::reader::Reader;
 use crate::translate::read::references;
-use crate::translate::snapshot::{Metadata, Snapshot};
+use crate::translate::snapshot::{Metadata, Snapshot, objects_in};
 use std::collections::BTreeMap;
 
 /// The policies that bear on some route's backend.
@@ -93,10 +93,8 @@ impl Policies {
 
 /// A policy for one port goes before one for the whole Service, and then the older goes first.
 fn candidates<'a>(snapshot: &'a Snapshot, service: &Key) -> Vec<Candidate<'a>> {
-    let first_of_namespace = Key::new(&service.namespace, "");
-    let policies = snapshot.backend_tls_policies.range(first_of_namespace..);
     let mut candidates = Vec::new();
-    for (key, object) in policies.take_while(|(key, _)| key.namespace == service.namespace) {
+    for (key, object) in objects_in(&snapshot.backend_tls_policies, &service.namespace) {
         for target in &object.spec.target_refs {
             let is_service = target.group.is_empty() && target.kind == "Service";
             if is_service && *target.name == *service.name {
