@@ -6,7 +6,6 @@ use edgepod_lab::echo::Echo;
 use edgepod_lab::http::{Reply, Server, fetch, get, respond, serve};
 use edgepod_lab::process::Process;
 use edgepod_lab::{Lab, PATIENCE, sandbox, wait_until};
-use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 use std::net::{Ipv4Addr, SocketAddr};
 use std::process::Command;
@@ -21,6 +20,8 @@ const WRITERS: usize = 4;
 /// The start of the pods' network.
 const PODS: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 0);
 const BACKEND_PORT: u16 = 8090;
+/// The end of one contender's processes must not slow the start of the next.
+const BETWEEN_TURNS: Duration = Duration::from_millis(500);
 
 /// The name of a route's Ingress and of its Service.
 pub fn route(number: usize) -> String {
@@ -240,36 +241,20 @@ impl Stage {
         }
     }
 
-    /// Ends a contender as soon as its cloudflared has said goodbye. Without that, the edge would
-    /// wait 5 s for it in every round. No request is in flight, so no drain is waited for.
+    /// Kills a contender, since a drain takes seconds and no request is in flight. The edge would
+    /// take as long to notice, so it is restarted.
     pub fn stop(&mut self, who: Contender) {
         if who == Contender::Edgepod {
-            let others = usize::from(!self.peer.is_empty());
-            self.lab.process().signal(Signal::SIGTERM);
-            self.await_connectors(others);
-            self.end_edgepod();
-            self.await_connectors(others);
+            self.lab.edgepod = None;
+            std::fs::remove_dir_all(&self.lab.env["EDGEPOD_STATE_DIR"]).unwrap();
         } else {
-            let others = usize::from(self.lab.edgepod.is_some());
-            let cloudflared = self.peer.last().expect("a peer runs");
-            cloudflared.signal(Signal::SIGTERM);
-            self.await_connectors(others);
             self.peer.clear();
-            self.await_connectors(others);
         }
-    }
-
-    /// A second signal cuts the drain short.
-    fn end_edgepod(&mut self) {
-        let mut edgepod = self.lab.edgepod.take().expect("edgepod runs");
-        edgepod.signal(Signal::SIGINT);
-        edgepod.wait();
-        std::fs::remove_dir_all(&self.lab.env["EDGEPOD_STATE_DIR"]).unwrap();
-    }
-
-    fn await_connectors(&self, count: usize) {
-        wait_until("the edge has noticed", || {
-            self.lab.cloudflare().live_connectors() == count
+        self.lab.stand_in.stop_edge();
+        wait_until("the edge has dropped its connections", || {
+            self.lab.cloudflare().live_connectors() == 0
         });
+        sleep(BETWEEN_TURNS);
+        self.lab.stand_in.start_edge();
     }
 }
