@@ -456,3 +456,14 @@ fn a_new_secret_evicts_a_strangers_connector_and_loses_no_request() {
     assert_eq!(connectors().len(), 1);
     lab.expect("app.example.com", "app");
 }
+
+#[test]
+fn all_of_a_new_connectors_connections_are_counted_long_before_the_resync() {
+    let mut lab = lab();
+    lab.set("EDGEPOD_RESYNC_INTERVAL", "10m").start_ready();
+    let connections = || {
+        lab.cluster
+            .field("CloudflareTunnel", DEFAULT_TUNNEL, "/status/connections")
+    };
+    settles(connections, 4);
+}

@@ -28,6 +28,7 @@ use calls::Calls;
 use state::State;
 use std::time::Duration;
 use step::Step;
+use tokio::time::Instant;
 
 const RESYNC_PER_TUNNEL: Duration = Duration::from_secs(5);
 /// cloudflared opens its connections a second apart.
@@ -42,12 +43,14 @@ pub(super) struct Tunnels<'a> {
 impl Tunnels<'_> {
     /// A sync follows a connector's first connection, and so is too early to count the others.
     fn next_sync(&self, moment: &Moment, state: &mut State) -> Next {
-        let was_recounted = state.awaits_recount;
-        state.awaits_recount = state.lacks_connections() && !was_recounted;
-        if state.awaits_recount {
-            Next::After(CONNECTING_TIME.min(self.resync(moment)))
-        } else {
-            Next::Resync
+        if !state.lacks_connections() {
+            state.incomplete_since = None;
+            return Next::Resync;
+        }
+        let since = state.incomplete_since.get_or_insert_with(Instant::now);
+        match CONNECTING_TIME.checked_sub(since.elapsed()) {
+            Some(rest) => Next::After(rest.min(self.resync(moment))),
+            None => Next::Resync,
         }
     }
 }

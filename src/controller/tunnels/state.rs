@@ -28,8 +28,8 @@ pub struct State {
     /// The object's deletion has been held, so a later `deletionPolicy: Retain` means to undo it.
     /// Without the reservation, the translation could make a new default tunnel first.
     pub undo: Option<Reservation>,
-    /// The next sync comes early, to count the connections again.
-    pub awaits_recount: bool,
+    /// Since when some connector has had fewer connections than it opens.
+    pub incomplete_since: Option<Instant>,
 }
 
 /// A sync that found all in order. One that follows soon need not read it all again.
