@@ -49,6 +49,9 @@ check "nothing was written at Cloudflare" wrote_nothing
 
 $cluster cni
 check "the last release hands off" $old/target/rootfs/usr/local/bin/edgepod handoff --timeout 3m
+# With no traffic, the last release kills its cloudflared before the edge has let go of it. The edge takes 5 s to notice,
+# and what it loses meanwhile is no part of the upgrade.
+sleep 6
 before=$(revision)
 start_load app.example.com
 check "an upgrade with --reuse-values becomes Ready" upgrade_to_today --reuse-values
