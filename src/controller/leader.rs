@@ -101,8 +101,8 @@ pub(super) async fn reconcile(context: Context<'_>) {
 }
 
 async fn run_reconcilers(context: Context<'_>) {
-    let known_ids = &KnownIds::default();
-    let reservations = &Reservations::default();
+    let known_ids = &KnownIds::new();
+    let reservations = &Reservations::new();
     let writes = Writes {
         context,
         reservations,

@@ -1,45 +1,48 @@
-//! Objects that one reconciler means to make again as they were, and that no other may make first.
+//! What one reconciler keeps the others from touching, while the cache has yet to show why.
 
-use crate::model::Source;
 use std::cell::RefCell;
 use std::rc::{Rc, Weak};
 
-/// It holds until it is dropped.
-pub(super) type Reservation = Rc<Source>;
+/// The thing stays reserved for as long as its holder keeps this.
+pub type Reservation<T> = Rc<T>;
 
-#[derive(Default)]
-pub(super) struct Reservations(RefCell<Vec<Weak<Source>>>);
+pub struct Reservations<T>(RefCell<Vec<Weak<T>>>);
 
-impl Reservations {
-    pub fn reserve(&self, object: Source) -> Reservation {
-        let reservation = Rc::new(object);
+impl<T> Reservations<T> {
+    pub fn new() -> Self {
+        Self(RefCell::default())
+    }
+
+    pub fn reserve(&self, thing: T) -> Reservation<T> {
+        let reservation = Rc::new(thing);
         let mut all = self.0.borrow_mut();
         all.retain(|earlier| earlier.strong_count() > 0);
         all.push(Rc::downgrade(&reservation));
         reservation
     }
 
-    pub fn cover(&self, object: &Source) -> bool {
+    pub fn cover<Name: ?Sized>(&self, thing: &Name) -> bool
+    where
+        T: PartialEq<Name>,
+    {
         let all = self.0.borrow();
         let mut in_force = all.iter().filter_map(Weak::upgrade);
-        in_force.any(|reserved| *reserved == *object)
+        in_force.any(|reserved| *reserved == *thing)
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::{Key, Kind};
 
     #[test]
-    fn a_reservation_covers_its_object_until_it_is_dropped() {
-        let tunnel = |name| Key::new("shop", name).of(Kind::CloudflareTunnel);
-        let reservations = Reservations::default();
-        let reservation = reservations.reserve(tunnel("web"));
-        assert!(reservations.cover(&tunnel("web")));
-        assert!(!reservations.cover(&tunnel("mail")));
+    fn a_reservation_covers_its_thing_until_it_is_dropped() {
+        let reservations = Reservations::new();
+        let reservation = reservations.reserve(String::from("web"));
+        assert!(reservations.cover("web"));
+        assert!(!reservations.cover("mail"));
 
         drop(reservation);
-        assert!(!reservations.cover(&tunnel("web")));
+        assert!(!reservations.cover("web"));
     }
 }

@@ -5,14 +5,15 @@ use super::context::{Context, Moment};
 use super::driver::{Entry, Next, Reconciler};
 use super::reservations::Reservations;
 use crate::cluster::{describe, has_code, write};
-use crate::model::Fault;
 use crate::model::fault::ControllerFault;
+use crate::model::{Fault, Source};
 use crate::translate::Snapshot;
 use crate::translate::write::{Verb, Write};
 
 pub(super) struct Writes<'a> {
     pub context: Context<'a>,
-    pub reservations: &'a Reservations,
+    /// Objects that another reconciler means to make again as they were.
+    pub reservations: &'a Reservations<Source>,
 }
 
 #[derive(Default)]

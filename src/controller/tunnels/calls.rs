@@ -117,7 +117,7 @@ impl Calls<'_> {
         };
         let outcome = work(&mut run).await;
 
-        state.known_id = state.memory.id.as_deref().map(|id| self.known_ids.add(id));
+        state.known_id = state.memory.id.clone().map(|id| self.known_ids.reserve(id));
         if !client.is_dry_run() {
             for change in &changes {
                 tracing::info!(%change, tunnel = %self.key, "asked of Cloudflare");

@@ -130,7 +130,7 @@ impl Facts {
         state: &mut State,
     ) -> Next {
         if let Some(token) = &self.token {
-            state.known_id = Some(known_ids.add(&token.id));
+            state.known_id = Some(known_ids.reserve(token.id.clone()));
             let stored = tokens::store(context, &moment.view.snapshot, &token.id, &token.whole);
             if let Err(error) = stored.await {
                 state.note(&error);

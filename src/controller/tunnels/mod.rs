@@ -21,7 +21,7 @@ use super::reservations::Reservations;
 use crate::api::edge_pod::DELETIONS_HELD;
 use crate::api::names::TUNNEL_FINALIZER;
 use crate::cluster::write;
-use crate::model::{Key, Kind};
+use crate::model::{Key, Kind, Source};
 use crate::telemetry::metrics;
 use crate::translate::{Metadata, write::Write};
 use calls::Calls;
@@ -37,11 +37,12 @@ const CONNECTING_TIME: Duration = Duration::from_secs(10);
 pub(super) struct Tunnels<'a> {
     pub context: Context<'a>,
     pub known_ids: &'a KnownIds,
-    pub reservations: &'a Reservations,
+    pub reservations: &'a Reservations<Source>,
 }
 
 impl Tunnels<'_> {
-    /// A sync follows a connector's first connection, and so is too early to count the others.
+    /// A connector's first connection sets off a sync, which counts only that one. So one more sync
+    /// follows when the others have had time to open.
     fn next_sync(&self, moment: &Moment, state: &mut State) -> Next {
         if !state.lacks_connections() {
             state.incomplete_since = None;

@@ -4,8 +4,7 @@ use crate::api::condition::PENDING;
 use crate::api::tunnel::{CloudflareTunnel, TunnelMemory, TunnelSeen};
 use crate::cloudflare::{Error, tunnel::Wanted};
 use crate::controller::reservations::Reservation;
-use crate::model::{Fault, Secret};
-use std::rc::Rc;
+use crate::model::{Fault, Secret, Source};
 use tokio::time::Instant;
 
 const CONNECTIONS_PER_CONNECTOR: i32 = 4;
@@ -22,12 +21,12 @@ pub struct State {
     /// The last sync, if it had no fault.
     pub clean_sync: Option<CleanSync>,
     /// Keeps the tunnel's id among the known ones, and so its token from being removed.
-    pub known_id: Option<Rc<str>>,
+    pub known_id: Option<Reservation<String>>,
     /// The object is being deleted, and nothing is left to do for it.
     pub is_released: bool,
     /// The object's deletion has been held, so a later `deletionPolicy: Retain` means to undo it.
     /// Without the reservation, the translation could make a new default tunnel first.
-    pub undo: Option<Reservation>,
+    pub undo: Option<Reservation<Source>>,
     /// Since when some connector has had fewer connections than it opens.
     pub incomplete_since: Option<Instant>,
 }

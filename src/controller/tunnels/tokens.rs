@@ -5,14 +5,13 @@ use crate::cloudflare::Error;
 use crate::cluster::{describe, write::Handle};
 use crate::controller::context::{Context, Moment};
 use crate::controller::driver::{Entry, Next, Reconciler, WRITE_RETRY};
+use crate::controller::reservations::Reservations;
 use crate::model::{Key, Secret};
 use crate::translate::naming::token_secret_name;
 use crate::translate::plan::tunnel::token_secret;
 use crate::translate::stored_token;
 use crate::translate::{Metadata, Snapshot};
-use std::cell::RefCell;
 use std::collections::HashSet;
-use std::rc::{Rc, Weak};
 
 pub async fn store(
     context: &Context<'_>,
@@ -36,26 +35,7 @@ pub async fn store(
 
 /// The tunnel ids that the reconciler knows. The cache can show a new tunnel's Secret before it
 /// shows the id in the tunnel's status, and that Secret must not be taken for an unused one.
-#[derive(Default)]
-pub struct KnownIds(RefCell<Vec<Weak<str>>>);
-
-impl KnownIds {
-    /// The id is known until the result is dropped.
-    pub fn add(&self, id: &str) -> Rc<str> {
-        let id = Rc::from(id);
-        let mut ids = self.0.borrow_mut();
-        ids.retain(|known| known.strong_count() > 0);
-        ids.push(Rc::downgrade(&id));
-        id
-    }
-
-    fn contains(&self, id: &str) -> bool {
-        let ids = self.0.borrow();
-        ids.iter()
-            .filter_map(Weak::upgrade)
-            .any(|known| *known == *id)
-    }
-}
+pub type KnownIds = Reservations<String>;
 
 /// Removes the tokens of tunnels that are gone.
 pub struct UnusedTokens<'a> {
@@ -87,7 +67,7 @@ impl Reconciler<Moment> for UnusedTokens<'_> {
     async fn reconcile(&self, moment: &Moment, key: &Key, (): &mut ()) -> Next {
         let metadata = &moment.view.snapshot.secrets[key].metadata;
         let id = metadata.label(TUNNEL_ID_LABEL).unwrap_or_default();
-        if self.known_ids.contains(id) {
+        if self.known_ids.cover(id) {
             return Next::After(WRITE_RETRY);
         }
         let handle = Handle::new(self.context.kube, "v1", "Secret", key);
@@ -95,20 +75,5 @@ impl Reconciler<Moment> for UnusedTokens<'_> {
             Ok(()) => Next::Idle,
             Err(_) => Next::After(WRITE_RETRY),
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn an_id_is_known_until_it_is_dropped() {
-        let ids = KnownIds::default();
-        let id = ids.add("a");
-        assert!(ids.contains("a"));
-        assert!(!ids.contains("b"));
-        drop(id);
-        assert!(!ids.contains("a"));
     }
 }
