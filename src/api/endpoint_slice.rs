@@ -1,5 +1,5 @@
-//! The little that is read of an EndpointSlice. Every slice of the cluster is kept, and whole they
-//! are more than twice as large.
+//! The little that is read of an EndpointSlice. Every slice of the cluster is kept in memory, so the
+//! rest is dropped.
 
 use super::names::SERVICE_NAME_LABEL;
 use k8s_openapi::api::discovery::v1::{self as discovery, EndpointConditions, EndpointPort};

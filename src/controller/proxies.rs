@@ -5,7 +5,7 @@ use super::view::View;
 use crate::api::edge_pod::Stage;
 use crate::handoff::{CONTROL, hub::Briefing, placement};
 use crate::model::Key;
-use crate::translate::Snapshot;
+use crate::translate::{Snapshot, objects_in};
 use std::net::SocketAddr;
 
 pub(super) fn briefing(settings: &Settings, view: &View) -> Briefing {
@@ -52,8 +52,8 @@ fn certificate_and_key(snapshot: &Snapshot, secret: &Key) -> Option<(Vec<u8>, Ve
 /// The pods behind the control Service.
 fn peers(snapshot: &Snapshot, service: &Key, port: u16) -> Vec<SocketAddr> {
     let mut peers = Vec::new();
-    for (key, slice) in &*snapshot.endpoint_slices {
-        if key.namespace != service.namespace || slice.service.as_deref() != Some(&service.name) {
+    for (_, slice) in objects_in(&snapshot.endpoint_slices, &service.namespace) {
+        if slice.service.as_deref() != Some(&service.name) {
             continue;
         }
         for endpoint in &slice.endpoints {

@@ -45,7 +45,7 @@ pub mod write;
 pub use faults::unready;
 pub use inputs::stored_token;
 pub use settings::{Lan, Mesh, Rescue, Settings};
-pub use snapshot::{Lookups, Metadata, Snapshot, Store, changed_keys};
+pub use snapshot::{Lookups, Metadata, Snapshot, Store, changed_keys, objects_in};
 pub use translation::Translation;
 
 use draft::Draft;
