@@ -352,7 +352,7 @@ fn the_first_broken_hop_of_a_hostname_is_named_and_status_shows_it() {
             .collect::<Vec<_>>()
             .join(" ")
     };
-    // The ages are left out. The count is that of the last resync, when not all four connections may have been open.
+    // The ages are left out. The status may not yet count all four connections.
     for (host, rest) in [
         (HOST, "1 DNS connections Ingress default/app"),
         ("idle.", "NoEndpoints DNS connections Ingress default/idle"),

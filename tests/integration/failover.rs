@@ -187,64 +187,63 @@ fn an_endpoint_that_hangs_is_set_aside_and_later_let_back() {
     assert_eq!(requests(), before, "an idle backend is probed");
 }
 
-#[test]
-fn only_an_idempotent_request_is_sent_again_once_its_backend_may_have_seen_it() {
-    let lab = running();
-    let listener = std::net::TcpListener::bind("192.0.2.50:8080").unwrap();
-    lab.service("app", listener.local_addr().unwrap());
-    let arrivals = Arc::new(AtomicUsize::new(0));
-    let counted = arrivals.clone();
-    // It closes the connection on the first request after each reset of the count.
-    std::thread::spawn(move || {
-        for mut stream in listener.incoming().flatten() {
-            let lines = BufReader::new(&stream).lines().map_while(Result::ok);
-            let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
-            assert!(
-                !head.concat().to_lowercase().contains("x-envoy"),
-                "{head:?}"
-            );
-            if counted.fetch_add(1, Ordering::Relaxed) > 0 {
-                let answer = b"HTTP/1.1 200 OK\r\nconnection: close\r\ncontent-length: 0\r\n\r\n";
-                stream.write_all(answer).unwrap();
-            }
-        }
-    });
-    lab.put(ingress("app", HOST, "app"));
-    lab.expect(HOST, "200");
+/// The Service `app`, whose one endpoint counts the tries of each request.
+struct Flaky {
+    tries: Arc<AtomicUsize>,
+}
 
-    let again = ["GET", "HEAD", "OPTIONS", "PUT", "DELETE"].map(|method| (method, 200, 2));
-    let once = ["POST", "PATCH", "LOCK"].map(|method| (method, 503, 1));
-    for (method, status, times) in again.into_iter().chain(once) {
-        arrivals.store(0, Ordering::Relaxed);
+impl Flaky {
+    /// It hangs up on the first `failures` tries, and answers any later one.
+    fn start(lab: &Lab, failures: usize) -> Self {
+        let listener = std::net::TcpListener::bind("192.0.2.50:8080").unwrap();
+        lab.service("app", listener.local_addr().unwrap());
+        let tries = Arc::new(AtomicUsize::new(0));
+        let counted = tries.clone();
+        std::thread::spawn(move || {
+            for mut stream in listener.incoming().flatten() {
+                let lines = BufReader::new(&stream).lines().map_while(Result::ok);
+                let head: String = lines.take_while(|line| !line.is_empty()).collect();
+                assert!(!head.to_lowercase().contains("x-envoy"), "{head}");
+                if !head.is_empty() && counted.fetch_add(1, Ordering::Relaxed) >= failures {
+                    let answer =
+                        b"HTTP/1.1 200 OK\r\nconnection: close\r\ncontent-length: 0\r\n\r\n";
+                    stream.write_all(answer).unwrap();
+                }
+            }
+        });
+        Self { tries }
+    }
+
+    /// Sends a request that asks Envoy for retries, as no visitor may. Returns its status and how
+    /// often it arrived.
+    fn send(&self, lab: &Lab, method: &str) -> (u16, usize) {
+        self.tries.store(0, Ordering::Relaxed);
         let request = http::Request::builder().method(method).header("host", HOST);
         let request = request.header("x-envoy-retry-on", "reset");
         let reply = lab.send(request.body(full("")).unwrap());
-        let outcome = (reply.status, arrivals.load(Ordering::Relaxed));
-        assert_eq!(outcome, (status, times), "{method}");
+        (reply.status, self.tries.load(Ordering::Relaxed))
+    }
+}
+
+#[test]
+fn only_an_idempotent_request_is_sent_again_once_its_backend_may_have_seen_it() {
+    let lab = running();
+    let app = Flaky::start(&lab, 1);
+    lab.put(ingress("app", HOST, "app"));
+    lab.expect(HOST, "200");
+
+    for method in ["GET", "HEAD", "OPTIONS", "PUT", "DELETE"] {
+        assert_eq!(app.send(&lab, method), (200, 2), "{method}");
+    }
+    for method in ["POST", "PATCH", "LOCK"] {
+        assert_eq!(app.send(&lab, method), (503, 1), "{method}");
     }
 }
 
 #[test]
 fn a_backend_in_a_shared_cluster_gets_the_usual_retries_or_those_of_its_policy() {
     let lab = running();
-    let listener = std::net::TcpListener::bind("192.0.2.50:8080").unwrap();
-    lab.service("app", listener.local_addr().unwrap());
-    let arrivals = Arc::new(AtomicUsize::new(0));
-    let counted = arrivals.clone();
-    // It hangs up on every request.
-    std::thread::spawn(move || {
-        for stream in listener.incoming().flatten() {
-            if BufReader::new(&stream).lines().next().is_some() {
-                counted.fetch_add(1, Ordering::Relaxed);
-            }
-        }
-    });
-    let tries = |method: &str| {
-        arrivals.store(0, Ordering::Relaxed);
-        let request = http::Request::builder().method(method).header("host", HOST);
-        lab.send(request.body(full("")).unwrap());
-        arrivals.load(Ordering::Relaxed)
-    };
+    let app = Flaky::start(&lab, usize::MAX);
 
     // Clusters are shared once there are 100 backends.
     let other = lab.echo("other");
@@ -256,12 +255,13 @@ fn a_backend_in_a_shared_cluster_gets_the_usual_retries_or_those_of_its_policy()
     }
     lab.put(ingress_with("app", HOST, &paths));
     lab.expect(&format!("{HOST}/99"), "other");
-    assert_eq!((tries("GET"), tries("POST")), (3, 1));
+    assert_eq!(app.send(&lab, "GET"), (503, 3));
+    assert_eq!(app.send(&lab, "POST"), (503, 1));
 
     let spec = "{targetRefs: [{kind: Ingress, name: keen}], retries: {count: 4}}";
     lab.cluster.apply(&object("RoutePolicy", "keen", spec));
     lab.put(ingress_with("keen", HOST, &[path("Exact", "/", "app")]));
-    settles(|| tries("GET"), 5);
+    settles(|| app.send(&lab, "GET"), (503, 5));
 }
 
 #[test]
