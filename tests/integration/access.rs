@@ -306,18 +306,20 @@ fn no_inherited_lent_or_held_rule_serves_beside_the_guard() {
         .apply(&policy("admin", "{kind: Ingress, name: admin}", ""));
     settles(|| at_envoy(HOST, "/inherited"), "401");
 
+    // The route needs a backend of its own, or the wildcard's answer would pass for its answer.
+    let _held = lab.backend("held");
     lab.cluster
-        .apply(&route("held", "held.example.com", &rule_to("app")));
-    lab.expect("held.example.com", "app");
+        .apply(&route("held", "held.example.com", &rule_to("held")));
+    lab.expect("held.example.com", "held");
     let refused = format!(
         "{{matches: [{{path: {{type: RegularExpression, value: '/a{{1000}}{{1000}}'}}}}], {}}}",
-        to("app")
+        to("held")
     );
     lab.cluster
         .apply(&route("held", "held.example.com", &refused));
     lab.cluster
         .expect_event("HTTPRoute", "held", "RejectedByEnvoy");
-    assert_eq!(at_envoy("held.example.com", "/"), "app");
+    assert_eq!(at_envoy("held.example.com", "/"), "held");
     lab.annotate(
         "HTTPRoute",
         "held",
