@@ -176,6 +176,7 @@ impl Bench {
     fn cold_start(&mut self) {
         let mut profile: BTreeMap<String, Vec<f64>> = BTreeMap::new();
         for who in in_turn(START_ROUNDS, Contender::Static) {
+            sleep(stage::BEFORE_TIMED_START);
             let mut cpu_before = BTreeMap::new();
             for pid in self.stage.lab.cluster.pids() {
                 cpu_before.insert(pid, cpu_time(pid));
@@ -371,6 +372,7 @@ impl Bench {
         let last_route = stage::route(routes - 1);
         let mut costs = StartCosts::default();
         for _ in 0..MEMORY_ROUNDS {
+            sleep(stage::BEFORE_TIMED_START);
             let started = self.stage.start(who);
             self.stage.await_answer(who.listener(), &last_route);
             let took = milliseconds(started.elapsed());

@@ -20,8 +20,10 @@ const WRITERS: usize = 4;
 /// The start of the pods' network.
 const PODS: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 0);
 const BACKEND_PORT: u16 = 8090;
-/// The end of one contender's processes must not slow the start of the next.
-const BETWEEN_TURNS: Duration = Duration::from_millis(500);
+/// The edge gets this long to let go of its sockets.
+const BETWEEN_TURNS: Duration = Duration::from_millis(100);
+/// The end of one contender's processes must not slow a start that is timed.
+pub const BEFORE_TIMED_START: Duration = Duration::from_millis(400);
 
 /// The name of a route's Ingress and of its Service.
 pub fn route(number: usize) -> String {
