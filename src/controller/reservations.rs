@@ -1,4 +1,7 @@
-//! What one reconciler keeps the others from touching, while the cache has yet to show why.
+//! Lets one reconciler tell the others to leave something alone, such as an object or a tunnel id.
+//!
+//! The others go by the cache, which lags behind what that reconciler knows. Without a reservation,
+//! they could remove the token of a new tunnel, or make an object that it is about to make again.
 
 use std::cell::RefCell;
 use std::rc::{Rc, Weak};
